@@ -1,0 +1,58 @@
+"""The difference between two feature maps, and the direction in which moving each voxel reduces it."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from monai_ext.fields.device import chunk_elements
+from monai_ext.fields.filters import smooth
+from monai_ext.fields.sampling import is_inside, sample
+from monai_ext.fields.table import VoxelTable
+
+
+class FeatureMismatch:
+    """Half the squared distance between fixed features and moving features read at given positions.
+
+    The gradient comes from finite differences of the warped features. That needs no backward pass, and is the gradient
+    for a small step that is composed with the current transformation.
+
+    Args:
+        fixed: `(B, C, I, J, K)` features.
+        moving: `(B, C, ...)` features, on any grid.
+        fixed_mask: `(B, 1, I, J, K)` in [0, 1].
+        moving_mask: `(B, 1, ...)` in [0, 1].
+    """
+
+    def __init__(self, fixed: Tensor, moving: Tensor, fixed_mask: Tensor, moving_mask: Tensor) -> None:
+        self.fixed = fixed.movedim(1, -1).contiguous()
+        self.moving = VoxelTable(moving)
+        self.fixed_mask = fixed_mask
+        self.moving_mask = moving_mask
+
+    def overlap(self, positions: Tensor) -> Tensor:
+        """Return `(B, 1, I, J, K)`: where both images hold data, for `(B, 3, I, J, K)` positions in moving voxels."""
+        return self.fixed_mask * sample(self.moving_mask, positions) * is_inside(positions, self.moving.shape)
+
+    def __call__(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the squared distance `(B, 1, I, J, K)` and the gradient `(B, 3, I, J, K)`, per fixed voxel of step."""
+        distance, gradient = torch.empty_like(positions[:, :1]), torch.zeros_like(positions)
+        length = positions.shape[2]
+        thickness = max(8, chunk_elements(positions.device) * length // self.fixed.numel())
+        for start in range(0, length, thickness):
+            # One more slice on each side gives the differences across the slab's faces.
+            span = slice(max(start - 1, 0), min(start + thickness + 1, length))
+            warped = self.moving(positions[:, :, span])
+            residual = warped - self.fixed[:, span]
+            for axis in range(3):
+                dim, inner = 1 + axis, warped.shape[1 + axis] - 2
+                slope = warped.narrow(dim, 2, inner) - warped.narrow(dim, 0, inner)
+                gradient[:, axis, span].narrow(dim, 1, inner).copy_(slope.mul_(residual.narrow(dim, 1, inner)).sum(-1))
+            distance[:, 0, span] = residual.square_().sum(-1)
+        return distance, gradient.mul_(0.5)
+
+
+def robust_weights(distance: Tensor, overlap: Tensor) -> Tensor:
+    """Return `(B, 1, I, J, K)` weights that discount regions which match worse than is usual for the pair."""
+    usual = (distance * overlap).sum((2, 3, 4), keepdim=True) / overlap.sum((2, 3, 4), keepdim=True).clamp(min=1e-6)
+    return 2 * overlap / (smooth(distance, 1.0) + (usual + 1e-3))

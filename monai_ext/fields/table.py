@@ -1,0 +1,55 @@
+"""Trilinear sampling of many channels, several times faster than `grid_sample` on the CPU."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from monai_ext.fields.device import full_precision
+from monai_ext.fields.sampling import voxel_grid
+
+
+class VoxelTable:
+    """A `(B, C, I, J, K)` volume held as one row per voxel, so that interpolation is a weighted sum of eight rows.
+
+    A channels-last volume is not copied. Every axis needs two voxels or more.
+    """
+
+    def __init__(self, volume: Tensor) -> None:
+        batch, channels, *shape = volume.shape
+        self.shape = shape
+        self.rows = volume.float().movedim(1, -1).reshape(-1, channels).contiguous()
+        self._cell = self._row(voxel_grid((2, 2, 2), volume.device).flatten(2).int())[0]
+        self._first_rows = torch.arange(batch, dtype=torch.int32, device=volume.device) * (len(self.rows) // batch)
+
+    def __call__(self, positions: Tensor) -> Tensor:
+        """Return `(B, ..., C)` at `(B, 3, ...)` voxel positions; differentiable in both. The edge's value continues."""
+        corners, weights = self.corners(positions)
+        values = F.embedding_bag(corners, self.rows, per_sample_weights=weights, mode="sum")
+        return values.view(len(positions), *positions.shape[2:], -1)
+
+    def windows(self, centers: Tensor, offsets: Tensor) -> Tensor:
+        """Return `(K, B * N, C)` at `(B, 3, N)` voxel positions plus each of `(3, K)` whole-voxel offsets.
+
+        A window's samples share their weights. Every window has to lie inside the volume.
+        """
+        corners, weights = self.corners(centers)
+        shifted = (self._row(offsets[None].int()).view(-1, 1) + corners.view(1, -1)).view(-1, 8)
+        repeated = weights.expand(offsets.shape[1], -1, -1).reshape(-1, 8)
+        values = F.embedding_bag(shifted, self.rows, per_sample_weights=repeated, mode="sum")
+        return values.view(offsets.shape[1], len(corners), -1)
+
+    def corners(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rows around `(B, 3, ...)` voxel positions and their trilinear weights, both `(B * N, 8)`."""
+        flat = positions.flatten(2).float()
+        flat = torch.stack([flat[:, axis].clamp(0, size - 1) for axis, size in enumerate(self.shape)], dim=1)
+        low = torch.stack([flat[:, axis].int().clamp(0, size - 2) for axis, size in enumerate(self.shape)], dim=1)
+        fraction = (flat - low).transpose(0, 1).flatten(1)
+        i, j, k = torch.stack([1 - fraction, fraction], dim=1)
+        with full_precision(flat):  # A product with the identity is PyTorch's fastest transposed copy.
+            weights = ((i[:, None] * j)[:, :, None] * k).view(8, -1).t() @ torch.eye(8, device=flat.device)
+        return (self._row(low) + self._first_rows[:, None]).view(-1, 1) + self._cell, weights
+
+    def _row(self, index: Tensor) -> Tensor:
+        return (index[:, 0] * self.shape[1] + index[:, 1]) * self.shape[2] + index[:, 2]
