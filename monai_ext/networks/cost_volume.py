@@ -1,0 +1,87 @@
+"""Step 3: the cost of each candidate displacement of each driving point."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from monai_ext.fields import voxel_grid
+from monai_ext.fields.device import chunk_elements, full_precision
+from monai_ext.fields.table import VoxelTable
+
+
+class CostVolume(nn.Module):
+    """Squared feature distance between the patch at each point and the moving patch at each candidate displacement.
+
+    Costs are relative to the pair's typical mismatch: -1 is a perfect match and 0 is typical. A voxel outside either
+    mask or the volume costs 0, so it neither attracts nor repels. Points are processed in chunks of bounded memory.
+
+    Args:
+        radius: candidates reach this many steps each way along each axis.
+        step: voxels between candidates, and between the samples of a patch.
+        patch_size: samples along each axis of a patch; odd.
+    """
+
+    displacements: Tensor
+    """`(3, K)`: the candidates, in voxels."""
+
+    def __init__(self, radius: int = 3, step: int = 1, patch_size: int = 3) -> None:
+        super().__init__()
+        if radius < 1 or step < 1 or patch_size % 2 == 0:
+            raise ValueError(f"radius and step must be positive and patch_size odd, got {radius}, {step}, {patch_size}.")
+        self.step = step
+        self.patch_size = patch_size
+        self.window_size = 2 * radius + patch_size
+        self.register_buffer("displacements", self._cube(2 * radius + 1), persistent=False)
+
+    def forward(self, fixed: Tensor, moving: Tensor, positions: Tensor, masks: Tensor | None = None) -> Tensor:
+        """Return `(B, N, K)` costs.
+
+        Args:
+            fixed: `(B, C, I, J, K)` features.
+            moving: the same, on the same grid.
+            positions: `(B, 3, N)`, in voxels; moved to the edge if outside the volume.
+            masks: `(B, 2, I, J, K)` in [0, 1], fixed and moving.
+        """
+        fixed, moving = fixed.float(), moving.float()
+        fixed_mask, moving_mask = (torch.ones_like(fixed[:, :2]) if masks is None else masks).split(1, dim=1)
+        typical = _typical_mismatch(fixed, moving, fixed_mask * moving_mask)
+        # |f - m|^2 - typical is a dot product of these extended features, so the search is a convolution.
+        fixed_terms = [-2 * fixed, fixed.square().sum(1, keepdim=True) - typical, torch.ones_like(fixed_mask)]
+        moving_terms = [moving, torch.ones_like(moving_mask), moving.square().sum(1, keepdim=True)]
+        margin = self.window_size // 2 * self.step + 1
+        patches = VoxelTable(F.pad(torch.cat(fixed_terms, dim=1) * (fixed_mask / typical), [margin] * 6))
+        windows = VoxelTable(F.pad(torch.cat(moving_terms, dim=1) * moving_mask, [margin] * 6))
+
+        centers = torch.stack([positions[:, axis].clamp(0, size - 1) for axis, size in enumerate(fixed.shape[2:])], 1)
+        in_patch, in_window = (self._cube(size, fixed.device) for size in (self.patch_size, self.window_size))
+        per_point = len(fixed) * self.window_size**3 * windows.rows.shape[1]
+        costs = [
+            self._correlate(patches.windows(part, in_patch), windows.windows(part, in_window)).unflatten(0, (len(part), -1))
+            for part in (centers + margin).split(max(1, chunk_elements(fixed.device) // per_point), dim=2)
+        ]
+        return torch.cat(costs, dim=1) / self.patch_size**3
+
+    def _correlate(self, patches: Tensor, windows: Tensor) -> Tensor:
+        """Slide each point's patch over its window: `(P^3, N, C)` and `(W^3, N, C)` give `(N, K)`."""
+        _, count, channels = patches.shape
+        kernels = patches.flatten(1).t().reshape(-1, 1, *[self.patch_size] * 3)
+        volume = windows.view(1, *[self.window_size] * 3, -1).movedim(-1, 1)
+        with full_precision(volume):
+            products = F.conv3d(volume, kernels, groups=len(kernels))
+        return products.movedim(1, -1).reshape(-1, count, channels).sum(2).t()
+
+    def _cube(self, size: int, device: torch.device | None = None) -> Tensor:
+        return (voxel_grid((size,) * 3, device).flatten(2)[0] - size // 2) * self.step
+
+
+def _typical_mismatch(fixed: Tensor, moving: Tensor, overlap: Tensor) -> Tensor:
+    """The mean squared distance as the pair lies, but at least a fifth of what unrelated voxels would give."""
+    weight = overlap / overlap.sum((2, 3, 4), keepdim=True).clamp(min=1e-6)
+
+    def mean_square(values: Tensor) -> Tensor:
+        return (values.square() * weight).sum((1, 2, 3, 4), keepdim=True)
+
+    unrelated = 2 * mean_square(fixed - (fixed * weight).sum((2, 3, 4), keepdim=True))
+    return torch.maximum(mean_square(fixed - moving), 0.2 * unrelated) + 1e-8

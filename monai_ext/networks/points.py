@@ -1,0 +1,50 @@
+"""Step 2: the driving points, at which displacements are estimated."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from monai_ext.fields import shrunk_shape, voxel_grid
+
+
+class DrivingPoints(NamedTuple):
+    """Points anywhere in the fixed image, and the graph that joins them.
+
+    Attributes:
+        positions: `(B, 3, N)`, in voxels, channel c along axis c.
+        neighbors: `(B, N, M)` indices of points. A point that lists itself adds no edge.
+    """
+
+    positions: Tensor
+    neighbors: Tensor
+
+    @classmethod
+    def with_nearest_neighbors(cls, positions: Tensor, count: int = 15) -> DrivingPoints:
+        """Join each point to its `count` nearest, itself included."""
+        rows = positions.detach().transpose(1, 2)
+        count = min(count, rows.shape[1])
+        nearest = [torch.cdist(part, rows).topk(count, largest=False).indices for part in rows.split(1024, dim=1)]
+        return cls(positions, torch.cat(nearest, dim=1))
+
+
+class GridPoints(nn.Module):
+    """A regular grid with about `spacing` voxels between points, each joined to the 26 around it."""
+
+    def __init__(self, spacing: float = 2.0) -> None:
+        super().__init__()
+        self.spacing = spacing
+
+    def forward(self, pair: Tensor, fixed_features: Tensor, moving_features: Tensor) -> DrivingPoints:
+        """Every point selector gets both images, `(B, 2, I, J, K)`, and both feature maps; a grid needs the shape."""
+        counts = shrunk_shape(pair.shape[2:], self.spacing)
+        index = voxel_grid(counts, pair.device).flatten(2)[0]
+        steps = voxel_grid((3, 3, 3), pair.device).flatten(2)[0] - 1
+        positions = [(index[axis] + 0.5) * (pair.shape[2 + axis] / counts[axis]) - 0.5 for axis in range(3)]
+        i, j, k = (index[:, :, None] + steps[:, None]).long()
+        exists = (i >= 0) & (i < counts[0]) & (j >= 0) & (j < counts[1]) & (k >= 0) & (k < counts[2])
+        itself = torch.arange(index.shape[1], device=pair.device)[:, None]
+        neighbors = torch.where(exists, (i * counts[1] + j) * counts[2] + k, itself)
+        return DrivingPoints(torch.stack(positions).expand(len(pair), -1, -1), neighbors.expand(len(pair), -1, -1))
