@@ -1,0 +1,88 @@
+"""A voxel grid placed in physical space."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from nibabel.affines import apply_affine, from_matvec, voxel_sizes
+from nibabel.orientations import inv_ornt_aff, io_orientation
+from torch import Tensor
+
+from monai_ext.fields import affine_positions, map_vectors
+
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""Its own inverse."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """`shape` voxels, and the 4x4 `affine` from their indices to RAS millimeters."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.asarray(voxel_sizes(self.affine))
+
+    @property
+    def volume(self) -> float:
+        """In cubic millimeters."""
+        return float(abs(np.linalg.det(self.affine)) * np.prod(self.shape))
+
+    def index_map(self, other: Grid) -> np.ndarray:
+        """The 4x4 matrix from this grid's voxel indices to `other`'s."""
+        return np.linalg.inv(other.affine) @ self.affine
+
+    def positions_in(self, other: Grid, device: torch.device | None = None, field: Tensor | None = None) -> Tensor:
+        """Return `(1, 3, *shape)`: where each voxel x lies in `other`, in `other`'s voxels.
+
+        With a `(1, 3, *shape)` field in this grid's voxels, it is where `x + field(x)` lies.
+        """
+        matrix = torch.tensor(self.index_map(other), dtype=torch.float32, device=device)
+        positions = affine_positions(matrix, self.shape)
+        return positions if field is None else positions + map_vectors(matrix, field)
+
+    def bounds_in(self, other: Grid) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest corner of the box around this grid's extent, in `other`'s voxels."""
+        corners = np.array(list(itertools.product(*((-0.5, size - 0.5) for size in self.shape))))
+        mapped = apply_affine(self.index_map(other), corners)
+        return mapped.min(0), mapped.max(0)
+
+    def moved(self, transform: np.ndarray) -> Grid:
+        """The same voxels after a 4x4 transform of RAS millimeters."""
+        return Grid(self.shape, transform @ self.affine)
+
+    def box(self, start: Sequence[int], stop: Sequence[int]) -> Grid:
+        """The voxels from index `start` to before `stop`, which may reach beyond this grid."""
+        shape = tuple(int(high - low) for low, high in zip(start, stop, strict=True))
+        return Grid(shape, self.affine @ from_matvec(np.eye(3), np.asarray(start)))
+
+    def resized(self, shape: Sequence[int]) -> Grid:
+        """`shape` voxels over the same extent, as `fields.resize` places them."""
+        scale = np.divide(self.shape, shape)
+        return Grid(tuple(shape), self.affine @ from_matvec(np.diag(scale), (scale - 1) / 2))
+
+    def covering(self, low: np.ndarray, high: np.ndarray, spacing: float) -> Grid:
+        """An isotropic grid along this one's axes, centered on the box between two corners in this grid's voxels."""
+        step = spacing / self.spacing
+        shape = np.maximum(np.round((high - low) / step), 4).astype(int)
+        first = (low + high) / 2 - (shape - 1) / 2 * step
+        return Grid(tuple(shape.tolist()), self.affine @ from_matvec(np.diag(step), first))
+
+    def canonical(self) -> Grid:
+        """The same voxels, indexed in the order and sense nearest to right, anterior, superior."""
+        orientation = io_orientation(self.affine)
+        shape = tuple(self.shape[axis] for axis in np.argsort(orientation[:, 0]))
+        return Grid(shape, self.affine @ inv_ornt_aff(orientation, self.shape))
+
+    def slabs(self, voxels: int = 2**20) -> list[tuple[slice, Grid]]:
+        """Split the last axis into pieces of about `voxels`, so that work on a large grid needs little memory."""
+        rows, columns, depth = self.shape
+        thickness = max(1, voxels // (rows * columns))
+        spans = [slice(start, min(start + thickness, depth)) for start in range(0, depth, thickness)]
+        return [(span, self.box((0, 0, span.start), (rows, columns, span.stop))) for span in spans]

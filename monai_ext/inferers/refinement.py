@@ -1,0 +1,103 @@
+"""Improving one pair's field by gradient descent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from monai_ext.fields import compose, laplacian, resize, resize_field, shrunk_shape, smooth, unfold, voxel_grid
+from monai_ext.fields.mismatch import FeatureMismatch, robust_weights
+
+_MOMENTUM, _VARIANCE_MEMORY = 0.6, 0.99
+_OVERLAP_INTERVAL = 5
+
+
+@dataclass(frozen=True)
+class RefinementStage:
+    """One resolution of the refinement. Lengths are in voxels of the refinement's input.
+
+    Attributes:
+        downsample: the distance between the voxels that are compared.
+        iterations: how many steps are taken.
+        step: the length of the first steps; the last are a quarter of it.
+        sigma: the blur applied to each gradient, and again to each step.
+        diffusion: the weight of the field's squared gradient.
+        bending: the weight of its bending energy.
+    """
+
+    downsample: float
+    iterations: int
+    step: float
+    sigma: float
+    diffusion: float
+    bending: float
+
+
+class Refinement:
+    """Matches features by many small, smooth Adam steps. Each is composed with the field, so folds hardly arise, and
+    any that do are smoothed away at the end.
+
+    Args:
+        stages: coarsest first.
+        control_spacing: the distance in voxels between the vectors that are optimized.
+    """
+
+    def __init__(self, stages: Sequence[RefinementStage], control_spacing: float = 2.0) -> None:
+        self.stages = tuple(stages)
+        self.control_spacing = control_spacing
+
+    @property
+    def iterations(self) -> int:
+        return sum(stage.iterations for stage in self.stages)
+
+    @torch.no_grad()
+    def __call__(
+        self, field: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor, on_step: Callable[[], object] = lambda: None
+    ) -> Tensor:
+        """Return the refined field.
+
+        Args:
+            field: `(B, 3, I, J, K)` in voxels, fixed to moving; the result is the same kind.
+            fixed: `(B, C, I, J, K)` features.
+            moving: the same, not yet warped.
+            masks: `(B, 2, I, J, K)` in [0, 1], fixed and moving.
+            on_step: called after each step.
+        """
+        shape = field.shape[2:]
+        control = resize_field(field, shrunk_shape(shape, self.control_spacing))
+        for stage in self.stages:
+            level = shrunk_shape(shape, stage.downsample)
+            mismatch = FeatureMismatch(resize(fixed, level), resize(moving, level), *resize(masks, level).split(1, 1))
+            control = self._descend(control, mismatch, stage, on_step)
+        return resize_field(unfold(control), shape)
+
+    def _descend(
+        self, control: Tensor, mismatch: FeatureMismatch, stage: RefinementStage, on_step: Callable[[], object]
+    ) -> Tensor:
+        level, spacing = mismatch.fixed_mask.shape[2:], self.control_spacing
+        identity = voxel_grid(level, control.device)
+        mean, variance = torch.zeros_like(control), torch.zeros_like(control[:, :1])
+        for iteration in range(stage.iterations):
+            positions = identity + resize_field(control, level)
+            if iteration % _OVERLAP_INTERVAL == 0:
+                overlap = mismatch.overlap(positions)
+            distance, gradient = mismatch(positions)
+            gradient = resize(gradient.mul_(robust_weights(distance, overlap)), control.shape[2:]) / stage.downsample
+            curvature = laplacian(control)
+            gradient.sub_(curvature, alpha=stage.diffusion / spacing)
+            gradient.add_(laplacian(curvature), alpha=stage.bending / spacing**3)
+            gradient = smooth(gradient, stage.sigma / spacing)
+
+            # One variance for the three axes keeps the step along the gradient.
+            mean.lerp_(gradient, 1 - _MOMENTUM)
+            variance.lerp_(gradient.square().mean(1, keepdim=True), 1 - _VARIANCE_MEMORY)
+            scale = (variance / (1 - _VARIANCE_MEMORY ** (iteration + 1))).sqrt()
+            direction = mean / (scale + (0.1 * scale.mean((2, 3, 4), keepdim=True) + 1e-4))
+            length = stage.step / spacing * (1 - 0.75 * iteration / stage.iterations)
+            step = smooth(direction, stage.sigma / spacing) * (-length / (1 - _MOMENTUM ** (iteration + 1)))
+            control = compose(control, step)
+            on_step()
+        return control

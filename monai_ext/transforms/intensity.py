@@ -1,0 +1,49 @@
+"""Making intensities comparable, whatever the modality and its units."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monai_ext.networks.contrast import edge_agreement
+
+_SAMPLES = 100_000
+
+
+def to_unit_range(values: np.ndarray, usable: np.ndarray) -> Tensor:
+    """Map the 0.5th to the 99.5th percentile of the usable voxels to [0, 1], clipping the rest."""
+    stride = max(1, int((np.count_nonzero(usable) / _SAMPLES) ** (1 / 3)))
+    lattice = (slice(None, None, stride),) * 3
+    drawn = values[lattice][usable[lattice]]
+    low, high = np.percentile(drawn.astype(np.float64), [0.5, 99.5]) if drawn.size else (0.0, 0.0)
+    if high <= low:  # A sparse image: nearly all of it is background.
+        low, high = float(values[usable].min()), float(values[usable].max())
+    image = torch.from_numpy(np.array(values, dtype=np.float32))
+    return image.sub_(low).div_(high - low).nan_to_num_(0).clamp_(0, 1)
+
+
+def match_intensities(pair: Tensor, masks: Tensor) -> Tensor:
+    """Give the moving image the fixed image's sign of contrast and, where they overlap, its histogram.
+
+    Args:
+        pair: `(1, 2, I, J, K)` in [0, 1]: fixed and moving, roughly aligned.
+        masks: the same shape, in [0, 1].
+    """
+    fixed, moving = pair[0]
+    if edge_agreement(pair, masks) < 0:
+        moving = 1 - moving
+    bins = 256
+    overlap = masks[0].prod(0)[::2, ::2, ::2].flatten()
+    levels = np.linspace(0, 1, bins)
+
+    def ranks(image: Tensor) -> np.ndarray:
+        index = (image[::2, ::2, ::2].flatten() * (bins - 1)).round().long()
+        counts = torch.bincount(index, overlap, minlength=bins).double().cpu().numpy()
+        counts += 0.02 * counts.mean() + 1e-9  # Keeps the map strictly increasing.
+        return (counts.cumsum() - counts / 2) / counts.sum()
+
+    curve = torch.tensor(np.interp(ranks(moving), ranks(fixed), levels), dtype=torch.float32, device=pair.device)
+    scaled = moving * (bins - 1)
+    below = scaled.long().clamp(0, bins - 2)
+    return torch.stack([fixed, torch.lerp(curve[below], curve[below + 1], scaled - below)])[None]

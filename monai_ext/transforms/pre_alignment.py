@@ -1,0 +1,75 @@
+"""Affine pre-alignment in physical space."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from nibabel.affines import from_matvec
+from torch import Tensor
+
+from monai_ext.data import Grid
+from monai_ext.fields import resize, voxel_grid
+from monai_ext.fields.affine_fit import fit_affine
+from monai_ext.fields.shifts import shift_correlations
+from monai_ext.networks import MINDFeatures
+from monai_ext.transforms.volume import Volume
+from monai_ext.transforms.working_grid import WorkingGrid
+
+_LARGER_SCAN_ALLOWANCE = 10
+_SMALLEST_OVERLAP = 0.05
+
+
+class PreAlignment:
+    """Finds the affine transform between two scans of any contrast, whether or not their headers agree.
+
+    Every translation is scored at once, with a bonus for those near the headers' own. The best is then fitted as a
+    nearly rigid transform, and again as an affine one. The headers' axes have to be right to about 30 degrees.
+
+    Args:
+        voxels: the size of the coarse grids that all this runs on.
+        header_bonus: how much better, as a share, another place has to score before the headers are overruled.
+        stiffness: the resistance to scaling and shearing, one value for each fit.
+    """
+
+    def __init__(
+        self, voxels: int = 12_000, header_bonus: float = 0.2, stiffness: tuple[float, ...] = (10.0, 0.3)
+    ) -> None:
+        self.voxels = voxels
+        self.header_bonus = header_bonus
+        self.stiffness = stiffness
+        self.features = MINDFeatures()
+
+    @torch.no_grad()
+    def __call__(self, fixed: Volume, moving: Volume) -> np.ndarray:
+        """Return the 4x4 matrix that takes a point of the fixed scan to the moving scan, in RAS millimeters."""
+        transform = self._best_translation(fixed, moving)
+        for stiffness in self.stiffness:
+            grid = WorkingGrid(self.voxels)(fixed.grid, moving.grid.moved(np.linalg.inv(transform)))
+            fixed_features, fixed_mask = self._describe(fixed, grid)
+            moving_features, moving_mask = self._describe(moving, grid.moved(transform))
+            correction = fit_affine(fixed_features, moving_features, fixed_mask, moving_mask, stiffness)
+            transform = transform @ grid.affine @ correction.cpu().numpy() @ np.linalg.inv(grid.affine)
+        return transform
+
+    def _best_translation(self, fixed: Volume, moving: Volume) -> np.ndarray:
+        smaller, larger = sorted([fixed.grid.volume, moving.grid.volume])
+        spacing = np.cbrt(max(smaller, larger / _LARGER_SCAN_ALLOWANCE) / self.voxels)
+        axes = fixed.grid.canonical()
+        fixed_grid, moving_grid = (axes.covering(*scan.grid.bounds_in(axes), spacing) for scan in (fixed, moving))
+        fixed_features, fixed_mask = self._describe(fixed, fixed_grid)
+        moving_features, moving_mask = self._describe(moving, moving_grid)
+        correlation, overlap = shift_correlations(fixed_features[0], moving_features[0], fixed_mask[0], moving_mask[0])
+
+        # The root is mild, so that a close match on a small overlap beats a vague one on a large overlap.
+        share = overlap / overlap.max()
+        scores = (correlation.clamp(0, 0.95).atanh() * share**0.35 * (share > _SMALLEST_OVERLAP)).cpu()
+        shifts = voxel_grid(scores.shape)[0].flatten(1).t().numpy() - np.subtract(fixed_grid.shape, 1)
+        from_headers = shifts - fixed_grid.index_map(moving_grid)[:3, 3]
+        near_headers = np.exp(-0.5 * np.square(from_headers / 2).sum(1))
+        best = np.argmax((scores.flatten().numpy() + 1e-6) * (1 + self.header_bonus * near_headers))
+        return np.asarray(from_matvec(np.eye(3), fixed_grid.affine[:3, :3] @ from_headers[best]))
+
+    def _describe(self, volume: Volume, grid: Grid) -> tuple[Tensor, Tensor]:
+        """Features and mask on `grid`, pooled from twice its resolution so that thin slabs keep their structure."""
+        image, mask = volume.resampled(grid.resized([2 * size for size in grid.shape]))
+        return resize(self.features(image), grid.shape), resize(mask, grid.shape)

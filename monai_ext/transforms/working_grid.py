@@ -1,0 +1,36 @@
+"""Choosing the grid on which a pair is registered."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from monai_ext.data import Grid
+
+
+class WorkingGrid:
+    """An isotropic grid along the fixed scan's axes, over the region that both scans cover and a margin.
+
+    It is as fine as the fixed scan's finest axis, unless that would take more than `max_voxels`.
+
+    Args:
+        max_voxels: bounds time and memory.
+        margin: how far the grid reaches beyond the shared region where either scan goes on, as a share of its size.
+    """
+
+    def __init__(self, max_voxels: int = 1_000_000, margin: float = 0.1) -> None:
+        if max_voxels < 64 or margin < 0:
+            raise ValueError(f"max_voxels must be at least 64 and margin not negative, got {max_voxels} and {margin}.")
+        self.max_voxels = max_voxels
+        self.margin = margin
+
+    def __call__(self, fixed: Grid, moving: Grid) -> Grid:
+        """`moving` is the moving scan's grid after pre-alignment."""
+        fixed = fixed.canonical()
+        lows, highs = np.stack([fixed.bounds_in(fixed), moving.bounds_in(fixed)], axis=1)
+        shared_size = np.maximum(highs.min(0) - lows.max(0), 1)
+        margin = self.margin * np.cbrt(np.prod(shared_size * fixed.spacing)) / fixed.spacing
+        # Whole voxels, so that an isotropic fixed scan is used as it is.
+        low = np.round(np.maximum(lows.max(0) - margin, lows.min(0)) + 0.5) - 0.5
+        high = np.round(np.minimum(highs.min(0) + margin, highs.max(0)) + 0.5) - 0.5
+        affordable = np.cbrt(np.prod(np.maximum(high - low, 1) * fixed.spacing) / self.max_voxels)
+        return fixed.covering(low, high, max(affordable, fixed.spacing.min()))
