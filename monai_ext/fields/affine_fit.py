@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from monai_ext.fields.device import full_precision
-from monai_ext.fields.mismatch import FeatureMismatch, robust_weights
+from monai_ext.fields.mismatch import FeatureMismatch, robust_weights, usual_distance
 from monai_ext.fields.sampling import affine_positions, voxel_grid
 
 _MOMENTUM = 0.5
@@ -46,7 +46,8 @@ def fit_affine(
             positions = affine_positions(matrix, shape)
             overlap = mismatch.overlap(positions)
             distance, gradient = mismatch(positions)
-            weights = robust_weights(distance, overlap).flatten() / overlap.sum().clamp(min=1)
+            weights = robust_weights(distance, overlap, usual_distance(distance, overlap)).flatten()
+            weights /= overlap.sum().clamp(min=1)
             slope = ((gradient[0].flatten(1) * weights) @ points.t()).flatten()
             hessian = ((structure * weights) @ moments.t()).view(3, 3, 4, 4).transpose(1, 2).reshape(12, 12)
             stretch = torch.cat([(matrix[:3, :3].t() @ matrix[:3, :3] - identity[:3, :3]) / 2, identity[:3, 3:]], 1)

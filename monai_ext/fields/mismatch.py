@@ -34,16 +34,18 @@ class FeatureMismatch:
         """Return `(B, 1, I, J, K)`: where both images hold data, for `(B, 3, I, J, K)` positions in moving voxels."""
         return self.fixed_mask * sample(self.moving_mask, positions) * is_inside(positions, self.moving.shape)
 
-    def __call__(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, positions: Tensor, symmetry: float = 0.5) -> tuple[Tensor, Tensor]:
         """Return the squared distance `(B, 1, I, J, K)` and the gradient `(B, 3, I, J, K)`, per fixed voxel of step."""
         distance, gradient = torch.empty_like(positions[:, :1]), torch.zeros_like(positions)
         length = positions.shape[2]
-        thickness = max(8, chunk_elements(positions.device) * length // self.fixed.numel())
+        thickness = max(14, chunk_elements(positions.device) * length // self.fixed.numel())
         for start in range(0, length, thickness):
             # One more slice on each side gives the differences across the slab's faces.
             span = slice(max(start - 1, 0), min(start + thickness + 1, length))
             warped = self.moving(positions[:, :, span])
             residual = warped - self.fixed[:, span]
+            if symmetry:
+                warped.sub_(residual, alpha=symmetry)
             for axis in range(3):
                 dim, inner = 1 + axis, warped.shape[1 + axis] - 2
                 slope = warped.narrow(dim, 2, inner) - warped.narrow(dim, 0, inner)
@@ -52,7 +54,12 @@ class FeatureMismatch:
         return distance, gradient.mul_(0.5)
 
 
-def robust_weights(distance: Tensor, overlap: Tensor) -> Tensor:
-    """Return `(B, 1, I, J, K)` weights that discount regions which match worse than is usual for the pair."""
-    usual = (distance * overlap).sum((2, 3, 4), keepdim=True) / overlap.sum((2, 3, 4), keepdim=True).clamp(min=1e-6)
-    return 2 * overlap / (smooth(distance, 1.0) + (usual + 1e-3))
+def usual_distance(distance: Tensor, overlap: Tensor) -> Tensor:
+    """Return `(B, 1, 1, 1, 1)`: the mean of `(B, 1, I, J, K)` distances over the overlap; never quite 0."""
+    total, size = (term.sum((2, 3, 4), keepdim=True) for term in (distance * overlap, overlap))
+    return total / size.clamp(min=1e-6) + 1e-3
+
+
+def robust_weights(distance: Tensor, overlap: Tensor, usual: Tensor) -> Tensor:
+    """Return `(B, 1, I, J, K)` weights, about `1 / usual`, that discount regions which match worse than usual."""
+    return 2 * overlap / (smooth(distance, 1.0) + usual)

@@ -20,6 +20,7 @@ class VoxelTable:
         batch, channels, *shape = volume.shape
         self.shape = shape
         self.rows = volume.float().movedim(1, -1).reshape(-1, channels).contiguous()
+        self._last = self.rows.new_tensor(shape)[:, None] - 1
         self._cell = self._row(voxel_grid((2, 2, 2), volume.device).flatten(2).int())[0]
         self._first_rows = torch.arange(batch, dtype=torch.int32, device=volume.device) * (len(self.rows) // batch)
 
@@ -42,9 +43,8 @@ class VoxelTable:
 
     def corners(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rows around `(B, 3, ...)` voxel positions and their trilinear weights, both `(B * N, 8)`."""
-        flat = positions.flatten(2).float()
-        flat = torch.stack([flat[:, axis].clamp(0, size - 1) for axis, size in enumerate(self.shape)], dim=1)
-        low = torch.stack([flat[:, axis].int().clamp(0, size - 2) for axis, size in enumerate(self.shape)], dim=1)
+        flat = positions.flatten(2).float().clamp(min=0).minimum(self._last)
+        low = flat.detach().minimum(self._last - 1).int().clamp_(min=0)  # The clamp keeps NaN from indexing outside.
         fraction = (flat - low).transpose(0, 1).flatten(1)
         i, j, k = torch.stack([1 - fraction, fraction], dim=1)
         with full_precision(flat):  # A product with the identity is PyTorch's fastest transposed copy.

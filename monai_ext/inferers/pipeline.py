@@ -68,7 +68,7 @@ class RegistrationPipeline:
             bar.update()
 
             affine = self.pre_alignment(fixed_volume, moving_volume)
-            grid = self.working_grid(fixed_volume.grid, moving_volume.grid.moved(np.linalg.inv(affine)))
+            grid = self.working_grid(fixed_volume, moving_volume.moved(np.linalg.inv(affine)))
             sides = fixed_volume.resampled(grid), moving_volume.resampled(grid.moved(affine))
             pair, masks = (torch.cat(parts, dim=1) for parts in zip(*sides, strict=True))
             pair = match_intensities(pair, masks)

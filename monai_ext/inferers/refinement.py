@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from monai_ext.fields import compose, laplacian, resize, resize_field, shrunk_shape, smooth, unfold, voxel_grid
-from monai_ext.fields.mismatch import FeatureMismatch, robust_weights
+from monai_ext.fields.mismatch import FeatureMismatch, robust_weights, usual_distance
 
 _MOMENTUM, _VARIANCE_MEMORY = 0.6, 0.99
 _OVERLAP_INTERVAL = 5
+FLOOR=0.1
+EPS=2e-3
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class RefinementStage:
     sigma: float
     diffusion: float
     bending: float
+    symmetry: float = 0.5
 
 
 class Refinement:
@@ -84,18 +87,20 @@ class Refinement:
             positions = identity + resize_field(control, level)
             if iteration % _OVERLAP_INTERVAL == 0:
                 overlap = mismatch.overlap(positions)
-            distance, gradient = mismatch(positions)
-            gradient = resize(gradient.mul_(robust_weights(distance, overlap)), control.shape[2:]) / stage.downsample
+            distance, gradient = mismatch(positions, stage.symmetry)
+            usual = usual_distance(distance, overlap)
+            gradient = resize(gradient.mul_(robust_weights(distance, overlap, usual)), control.shape[2:]) / stage.downsample
             curvature = laplacian(control)
             gradient.sub_(curvature, alpha=stage.diffusion / spacing)
-            gradient.add_(laplacian(curvature), alpha=stage.bending / spacing**3)
+            energy = (curvature / spacing).square().mean((1, 2, 3, 4), keepdim=True)
+            gradient.add_(laplacian(curvature) / (energy + EPS), alpha=stage.bending / spacing**3)
             gradient = smooth(gradient, stage.sigma / spacing)
 
             # One variance for the three axes keeps the step along the gradient.
             mean.lerp_(gradient, 1 - _MOMENTUM)
             variance.lerp_(gradient.square().mean(1, keepdim=True), 1 - _VARIANCE_MEMORY)
             scale = (variance / (1 - _VARIANCE_MEMORY ** (iteration + 1))).sqrt()
-            direction = mean / (scale + (0.1 * scale.mean((2, 3, 4), keepdim=True) + 1e-4))
+            direction = mean / (scale + (FLOOR * scale.mean((2, 3, 4), keepdim=True) + 1e-4))
             length = stage.step / spacing * (1 - 0.75 * iteration / stage.iterations)
             step = smooth(direction, stage.sigma / spacing) * (-length / (1 - _MOMENTUM ** (iteration + 1)))
             control = compose(control, step)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -24,29 +25,31 @@ class MINDFeatures(nn.Module):
 
     Args:
         dilation: the distance in voxels to the six neighbors that are compared with each other.
-        sigma: the width in voxels of the patches compared.
+        radius: the patches compared are cubes of `2 * radius + 1` voxels.
+        noise: see `_above_noise`.
     """
 
-    def __init__(self, dilation: int = 1, sigma: float = 0.8) -> None:
+    def __init__(self, dilation: int = 1, radius: int = 1, noise: float = 0.01) -> None:
         super().__init__()
         self.dilation = dilation
-        self.sigma = sigma
+        self.radius = radius
+        self.noise = noise
 
     def forward(self, image: Tensor) -> Tensor:
-        padded = F.pad(image, [self.dilation] * 6, mode="replicate")
-
-        def neighbor(axis: int, side: int) -> Tensor:
-            starts = [self.dilation * (1 + side * (other == axis)) for other in range(3)]
-            return padded[(..., *(slice(at, at + size) for at, size in zip(starts, image.shape[2:], strict=True)))]
-
-        distances = [
-            smooth((neighbor(first, first_side) - neighbor(second, second_side)).square(), self.sigma)
-            for first, second in itertools.combinations(range(3), 2)
-            for first_side, second_side in itertools.product((-1, 1), repeat=2)
-        ]
-        excess = torch.cat(distances, dim=1)
-        excess = excess - excess.amin(1, keepdim=True)
-        return (excess * (-1 / _above_noise(excess.mean(1, keepdim=True)))).exp_()
+        reach = self.dilation
+        padded = F.pad(image.float(), [2 * reach + self.radius] * 6, mode="replicate")
+        distances = []
+        for first, second in itertools.combinations(torch.eye(3, dtype=torch.int, device="cpu") * reach, 2):
+            for other in (second, -second):
+                # Neighbors (a, b) and (-b, -a) lie along the same diagonal, so one map of distances serves both.
+                diagonal = _shifted(padded, (first - other).tolist(), reach) - _shifted(padded, (0, 0, 0), reach)
+                distance = _box_sum(diagonal.square(), self.radius)
+                distances += [_shifted(distance, start.tolist(), reach) for start in (other, -first)]
+        # Channel by channel, because temporaries of twelve channels cost more to allocate than to compute.
+        least = reduce(torch.minimum, distances)
+        excesses = [distance - least for distance in distances]
+        rate = -len(excesses) / _above_noise(reduce(torch.add, excesses), self.noise)
+        return torch.cat([(excess * rate).exp_() for excess in excesses], dim=1)
 
 
 class LocalContrastFeatures(nn.Module):
@@ -90,10 +93,26 @@ class ConcatFeatures(nn.Module):
         self.weights = tuple(weights)
 
     def forward(self, image: Tensor) -> Tensor:
-        weighted = zip(self.extractors, self.weights, strict=True)
-        return torch.cat([extractor(image) * weight for extractor, weight in weighted], dim=1)
+        parts = [extractor(image) for extractor in self.extractors]
+        weights = [weight for part, weight in zip(parts, self.weights, strict=True) for _ in range(part.shape[1])]
+        features = torch.cat(parts, dim=1)
+        return features.mul_(features.new_tensor(weights).view(-1, 1, 1, 1))
 
 
-def _above_noise(variance: Tensor) -> Tensor:
+def _above_noise(variance: Tensor, noise: float = 0.01) -> Tensor:
     """Raise a local variance by a share of its mean, so that dividing by it does not amplify flat regions."""
-    return variance + (0.01 * variance.mean((2, 3, 4), keepdim=True) + 1e-10)
+    return variance + (noise * variance.mean((2, 3, 4), keepdim=True) + 1e-10)
+
+
+def _shifted(volume: Tensor, offset: Sequence[int], margin: int) -> Tensor:
+    """A view of `volume(x + offset)` without `margin` voxels at each edge."""
+    spans = (slice(margin + at, size - margin + at) for at, size in zip(offset, volume.shape[2:], strict=True))
+    return volume[(..., *spans)]
+
+
+def _box_sum(volume: Tensor, radius: int) -> Tensor:
+    """Sum over a cube, losing `radius` voxels at each edge; for small cubes this beats a matrix product."""
+    for dim in (2, 3, 4):
+        length = volume.shape[dim] - 2 * radius
+        volume = reduce(torch.add, [volume.narrow(dim, start, length) for start in range(2 * radius + 1)])
+    return volume

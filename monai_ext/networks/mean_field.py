@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,21 +19,23 @@ class MeanFieldMRF(nn.Module):
     displacement alone, and a round needs no table over pairs of candidates.
 
     Args:
-        couplings: one per round, per voxel squared. Rising values let points explore first and agree later.
+        coupling: in the first round and in the last, per voxel squared. A rise lets points explore, then agree.
+        rounds: how many times all points are updated.
         sigma: the reach of an edge, in voxels.
         temperature: the cost difference that makes a candidate e times less likely.
     """
 
     def __init__(
         self,
-        couplings: Sequence[float] = (0.005, 0.015, 0.04, 0.1, 0.25),
+        coupling: tuple[float, float] = (0.003, 0.3),
+        rounds: int = 10,
         sigma: float = 2.0,
         temperature: float = 0.03,
     ) -> None:
         super().__init__()
-        if sigma <= 0 or temperature <= 0:
-            raise ValueError(f"sigma and temperature must be positive, got {sigma} and {temperature}.")
-        self.couplings = tuple(couplings)
+        if min(*coupling, sigma, temperature) <= 0:
+            raise ValueError(f"coupling, sigma and temperature must be positive, got {coupling}, {sigma}, {temperature}.")
+        self.couplings = np.geomspace(coupling[0], coupling[1], rounds).tolist()
         self.sigma = sigma
         self.temperature = temperature
 

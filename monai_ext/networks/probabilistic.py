@@ -21,6 +21,7 @@ class MatchingLevel(nn.Module):
         regularizer: `(costs, points, candidates) -> probabilities`.
         interpolation: `(displacements, positions, shape) -> field`.
         downsample: how many times as coarse as the input this level is.
+        symmetric: also match the moving image to the fixed one, and average the two velocities.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class MatchingLevel(nn.Module):
         regularizer: nn.Module,
         interpolation: nn.Module,
         downsample: float = 1.0,
+        symmetric: bool = False,
     ) -> None:
         super().__init__()
         self.points = points
@@ -37,9 +39,16 @@ class MatchingLevel(nn.Module):
         self.regularizer = regularizer
         self.interpolation = interpolation
         self.downsample = downsample
+        self.symmetric = symmetric
 
     def forward(self, pair: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:
-        """Return a `(B, 3, I, J, K)` field in voxels, fixed to moving, on the grid of the inputs."""
+        """Return a `(B, 3, I, J, K)` velocity in voxels, fixed to moving, on the grid of the inputs."""
+        forward = self._one_way(pair, fixed, moving, masks)
+        if not self.symmetric:
+            return forward
+        return (forward - self._one_way(pair.flip(1), moving, fixed, masks.flip(1))) / 2
+
+    def _one_way(self, pair: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:
         points = self.points(pair, fixed, moving)
         candidates = self.cost_volume.displacements
         probabilities = self.regularizer(self.cost_volume(fixed, moving, points.positions, masks), points, candidates)

@@ -24,7 +24,7 @@ def to_unit_range(values: np.ndarray, usable: np.ndarray) -> Tensor:
 
 
 def match_intensities(pair: Tensor, masks: Tensor) -> Tensor:
-    """Give the moving image the fixed image's sign of contrast and, where they overlap, its histogram.
+    """Give the moving image the fixed image's sign of contrast and, if that fits better, its histogram.
 
     Args:
         pair: `(1, 2, I, J, K)` in [0, 1]: fixed and moving, roughly aligned.
@@ -46,4 +46,8 @@ def match_intensities(pair: Tensor, masks: Tensor) -> Tensor:
     curve = torch.tensor(np.interp(ranks(moving), ranks(fixed), levels), dtype=torch.float32, device=pair.device)
     scaled = moving * (bins - 1)
     below = scaled.long().clamp(0, bins - 2)
-    return torch.stack([fixed, torch.lerp(curve[below], curve[below + 1], scaled - below)])[None]
+    matched = torch.lerp(curve[below], curve[below + 1], scaled - below)
+    # Histograms also differ because bodies do, and matching them then does harm; so it has to reduce the error.
+    before, after = ((masks[0].prod(0) * (image - fixed).square()).sum() for image in (moving, matched))
+    share = ((0.85 - after / before.clamp(min=1e-9)) / 0.15).clamp(0, 1)
+    return torch.stack([fixed, torch.lerp(moving, matched, share)])[None]

@@ -10,30 +10,30 @@ from torch import Tensor
 from monai_ext.data import Grid
 from monai_ext.fields import resize, voxel_grid
 from monai_ext.fields.affine_fit import fit_affine
-from monai_ext.fields.shifts import shift_correlations
+from monai_ext.fields.correlation import masked_correlation, shift_correlations
 from monai_ext.networks import MINDFeatures
 from monai_ext.transforms.volume import Volume
 from monai_ext.transforms.working_grid import WorkingGrid
 
 _LARGER_SCAN_ALLOWANCE = 10
 _SMALLEST_OVERLAP = 0.05
+_MAX_FITS, _USEFUL_GAIN = 4, 1.05
+_CLOSE_MATCH, _DECISIVE_GAIN = 0.55, 1.4
 
 
 class PreAlignment:
     """Finds the affine transform between two scans of any contrast, whether or not their headers agree.
 
-    Every translation is scored at once, with a bonus for those near the headers' own. The best is then fitted as a
-    nearly rigid transform, and again as an affine one. The headers' axes have to be right to about 30 degrees.
+    Every translation is scored at once, with a bonus for those near the headers' own. From the best, a nearly rigid
+    transform is fitted. The headers' axes have to be right to about 20 degrees.
 
     Args:
         voxels: the size of the coarse grids that all this runs on.
         header_bonus: how much better, as a share, another place has to score before the headers are overruled.
-        stiffness: the resistance to scaling and shearing, one value for each fit.
+        stiffness: the fit's resistance to scaling and shearing.
     """
 
-    def __init__(
-        self, voxels: int = 12_000, header_bonus: float = 0.2, stiffness: tuple[float, ...] = (10.0, 0.3)
-    ) -> None:
+    def __init__(self, voxels: int = 12_000, header_bonus: float = 0.2, stiffness: float = 10.0) -> None:
         self.voxels = voxels
         self.header_bonus = header_bonus
         self.stiffness = stiffness
@@ -42,14 +42,21 @@ class PreAlignment:
     @torch.no_grad()
     def __call__(self, fixed: Volume, moving: Volume) -> np.ndarray:
         """Return the 4x4 matrix that takes a point of the fixed scan to the moving scan, in RAS millimeters."""
-        transform = self._best_translation(fixed, moving)
-        for stiffness in self.stiffness:
-            grid = WorkingGrid(self.voxels)(fixed.grid, moving.grid.moved(np.linalg.inv(transform)))
-            fixed_features, fixed_mask = self._describe(fixed, grid)
+        transform = translation = self._best_translation(fixed, moving)
+        grid = WorkingGrid(self.voxels)(fixed, moving.moved(np.linalg.inv(translation)))
+        fixed_features, fixed_mask = self._describe(fixed, grid)
+        scores: list[float] = []
+        # The features do not turn with the image, so they are computed again after each fit.
+        for fits in range(_MAX_FITS + 1):
             moving_features, moving_mask = self._describe(moving, grid.moved(transform))
-            correction = fit_affine(fixed_features, moving_features, fixed_mask, moving_mask, stiffness)
+            scores.append(float(masked_correlation(fixed_features, moving_features, fixed_mask * moving_mask)))
+            if fits == _MAX_FITS or (fits and scores[-1] < _USEFUL_GAIN * scores[-2]):
+                break
+            correction = fit_affine(fixed_features, moving_features, fixed_mask, moving_mask, self.stiffness)
             transform = transform @ grid.affine @ correction.cpu().numpy() @ np.linalg.inv(grid.affine)
-        return transform
+        # Between unlike bodies, a slight gain comes from turning toward some structures at the cost of others.
+        is_convincing = scores[-1] > min(_CLOSE_MATCH, _DECISIVE_GAIN * abs(scores[0]))
+        return transform if is_convincing else translation
 
     def _best_translation(self, fixed: Volume, moving: Volume) -> np.ndarray:
         smaller, larger = sorted([fixed.grid.volume, moving.grid.volume])

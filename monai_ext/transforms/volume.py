@@ -42,6 +42,22 @@ class Volume:
         image, weight = (resize(part, shape).to(device).contiguous() for part in (image, weight))
         return cls(image if usable.all() else _fill_gaps(image, weight), weight, grid.resized(shape))
 
+    def foreground(self) -> Grid:
+        """The box that is left without the outer slices of air and noise, with a little room around it."""
+        start, stop = [], []
+        for axis, size in enumerate(self.grid.shape):
+            others = [other for other in range(3) if other != axis]
+            contrast = self.image[0, 0].amax(others) - self.image[0, 0].amin(others)
+            kept = (contrast >= 0.1 * contrast.max()).nonzero().flatten().tolist()
+            room = 2 + size // 50
+            start.append(max(kept[0] - room, 0))
+            stop.append(min(kept[-1] + 1 + room, size))
+        return self.grid.box(start, stop)
+
+    def moved(self, transform: np.ndarray) -> Volume:
+        """The same voxels after a 4x4 transform of RAS millimeters."""
+        return Volume(self.image, self.mask, self.grid.moved(transform))
+
     def resampled(self, grid: Grid, field: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the image and the mask on `grid`, averaged first if that is much coarser than this volume.
 

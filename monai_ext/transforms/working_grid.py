@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from monai_ext.data import Grid
+from monai_ext.transforms.volume import Volume
 
 
 class WorkingGrid:
     """An isotropic grid along the fixed scan's axes, over the region that both scans cover and a margin.
 
-    It is as fine as the fixed scan's finest axis, unless that would take more than `max_voxels`.
+    Air around both bodies is left out. The grid is as fine as the fixed scan's finest axis, unless that would
+    take more than `max_voxels`.
 
     Args:
         max_voxels: bounds time and memory.
@@ -23,14 +25,15 @@ class WorkingGrid:
         self.max_voxels = max_voxels
         self.margin = margin
 
-    def __call__(self, fixed: Grid, moving: Grid) -> Grid:
-        """`moving` is the moving scan's grid after pre-alignment."""
-        fixed = fixed.canonical()
-        lows, highs = np.stack([fixed.bounds_in(fixed), moving.bounds_in(fixed)], axis=1)
+    def __call__(self, fixed: Volume, moving: Volume) -> Grid:
+        """`moving` is the moving scan after pre-alignment."""
+        axes = fixed.grid.canonical()
+        lows, highs = np.stack([scan.grid.bounds_in(axes) for scan in (fixed, moving)], axis=1)
+        body_lows, body_highs = np.stack([scan.foreground().bounds_in(axes) for scan in (fixed, moving)], axis=1)
         shared_size = np.maximum(highs.min(0) - lows.max(0), 1)
-        margin = self.margin * np.cbrt(np.prod(shared_size * fixed.spacing)) / fixed.spacing
+        margin = self.margin * np.cbrt(np.prod(shared_size * axes.spacing)) / axes.spacing
         # Whole voxels, so that an isotropic fixed scan is used as it is.
-        low = np.round(np.maximum(lows.max(0) - margin, lows.min(0)) + 0.5) - 0.5
-        high = np.round(np.minimum(highs.min(0) + margin, highs.max(0)) + 0.5) - 0.5
-        affordable = np.cbrt(np.prod(np.maximum(high - low, 1) * fixed.spacing) / self.max_voxels)
-        return fixed.covering(low, high, max(affordable, fixed.spacing.min()))
+        low = np.round(np.maximum(lows.max(0) - margin, body_lows.min(0)) + 0.5) - 0.5
+        high = np.round(np.minimum(highs.min(0) + margin, body_highs.max(0)) + 0.5) - 0.5
+        affordable = np.cbrt(np.prod(np.maximum(high - low, 1) * axes.spacing) / self.max_voxels)
+        return axes.covering(low, high, max(affordable, axes.spacing.min()))

@@ -1,10 +1,17 @@
-"""Comparing two feature maps under every whole-voxel shift at once."""
+"""The correlation of two feature maps, as they lie or under every whole-voxel shift at once."""
 
 from __future__ import annotations
 
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
+
+
+def masked_correlation(fixed: Tensor, moving: Tensor, overlap: Tensor) -> Tensor:
+    """Return `(B,)`: the correlation of `(B, C, I, J, K)` maps, pooled over channels, under `(B, 1, I, J, K)` weights."""
+    weight = overlap / overlap.sum((2, 3, 4), keepdim=True).clamp(min=1e-6)
+    first, second = ((part - (part * weight).sum((2, 3, 4), keepdim=True)) * weight.sqrt() for part in (fixed, moving))
+    return torch.cosine_similarity(first.flatten(1), second.flatten(1))
 
 
 def shift_correlations(fixed: Tensor, moving: Tensor, fixed_mask: Tensor, moving_mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,83 @@
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import nibabel
+import numpy as np
+import pytest
+
+from monai_ext import InputError, Registrar
+from tests.helpers import ROOT
+
+CONFIG = ROOT / "bundles/general/configs/inference.json"
+
+
+@pytest.fixture
+def python(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    return lambda *words: subprocess.run([sys.executable, *words], cwd=tmp_path, capture_output=True, text=True)
+
+
+def command_line(fixed, moving, output_dir):
+    return "-m", "monai_ext", "register", fixed, moving, "--output_dir", output_dir, "--device", "cpu"
+
+
+def bundle_run(fixed, moving, output_dir):
+    options = "--fixed", fixed, "--moving", moving, "--output_dir", output_dir, "--device", "cpu"
+    return "-m", "monai.bundle", "run", "inference", "--config_file", CONFIG, *options
+
+
+@pytest.mark.parametrize(("interface", "folder"), [(command_line, "1e3"), (bundle_run, "out")])
+def test_every_interface_gives_the_same_field(interface, folder, python, registrar, phantom, save, tmp_path):
+    files = save("fixed.nii.gz", phantom.fixed), save("moving.nii.gz", phantom.moving)
+    result = python(*interface(*files, folder))
+    assert result.returncode == 0, result.stderr
+    registrar(*files).save_displacement(tmp_path / "api.nii")
+    fields = (nibabel.load(tmp_path / name).get_fdata() for name in ("api.nii", f"{folder}/displacement.nii.gz"))
+    np.testing.assert_allclose(*fields, atol=1e-4)
+
+
+@pytest.mark.parametrize("interface", [command_line, bundle_run])
+def test_a_bad_file_ends_in_one_line_and_no_output(interface, python, phantom, save, tmp_path):
+    (tmp_path / "broken.nii.gz").write_text("not an image")
+    result = python(*interface(save("fixed.nii", phantom.fixed), "broken.nii.gz", "out"))
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: broken.nii.gz: not a readable image") and result.stderr.count("\n") == 1
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_misspelt_option_is_refused_before_any_work(python, phantom, save, tmp_path):
+    image = save("fixed.nii", phantom.fixed)
+    result = python(*command_line(image, image, "out"), "--fixed_maks", image)
+    assert result.returncode != 0 and "--fixed_maks" in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_slow_modules_load_only_when_used(python):
+    assert python("-c", "import sys, monai_ext.cli; print({'torch', 'itk'} & set(sys.modules))").stdout == "set()\n"
+
+
+def test_a_copied_bundle_runs_its_own_config(tmp_path):
+    copy = shutil.copytree(CONFIG.parent.parent, tmp_path / "general")
+    (copy / "configs/inference.json").write_text(json.dumps(json.loads(CONFIG.read_text()) | {"max_voxels": 5000}))
+    assert Registrar(copy).pipeline.working_grid.max_voxels == 5000
+
+
+@pytest.mark.parametrize("option", [{"bundle": "nonesuch"}, {"device": "nonesuch"}, {"device": "cuda:99"}])
+def test_an_unknown_bundle_or_device_is_refused_by_name(option):
+    with pytest.raises(InputError, match=next(iter(option.values()))):
+        Registrar(**option)
+
+
+def test_a_wheel_holds_every_module_and_finds_its_bundle(python, tmp_path, monkeypatch):
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    built = python("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", source)
+    assert built.returncode == 0, built.stderr
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("monai_ext/**/*.py")} <= set(wheel.namelist())
+        wheel.extractall(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    found = python("-c", "from monai_ext.registrar import find_bundle; print(find_bundle('general'))")
+    assert found.stdout.strip() == str(tmp_path / "site/monai_ext/bundles/general")

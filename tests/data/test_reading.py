@@ -1,0 +1,77 @@
+import itertools
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from monai.transforms import LoadImage
+from nibabel.affines import apply_affine
+
+from monai_ext import InputError
+from monai_ext.data import Scan, read_labels, read_scan
+from monai_ext.data.grid import RAS_TO_LPS
+from tests.helpers import random_grid, rigid
+
+
+@pytest.fixture
+def oblique():
+    rng = np.random.default_rng(0)
+    return Scan(rng.integers(0, 999, (5, 6, 7)).astype(np.int16), random_grid(rng, (5, 6, 7)), "oblique")
+
+
+def test_every_kind_of_source_gives_the_same_scan(oblique, save, tmp_path):
+    import itk
+
+    path = save("a b é.nii.gz", oblique)
+    others = [tmp_path / name for name in ("scan.nrrd", "scan.mha")]
+    for other in others:
+        sitk.WriteImage(sitk.ReadImage(path), other)
+    tensors = [LoadImage(ensure_channel_first=first)(path) for first in (False, True)]
+    for source in (path, Path(path), *others, nibabel.load(path), itk.imread(path), *tensors):
+        scan = read_scan(source)
+        np.testing.assert_array_equal(scan.array, oblique.array)
+        np.testing.assert_allclose(scan.grid.affine, oblique.grid.affine, atol=1e-4)
+
+
+@pytest.mark.parametrize(("qform", "sform", "unit"), list(itertools.product((0, 1, 2), (0, 1, 2), ("mm", "meter"))))
+def test_nifti_is_placed_where_itk_places_it(qform, sform, unit, tmp_path):
+    image = nibabel.Nifti1Image(np.zeros((4, 5, 6), np.float32), None)
+    image.set_qform(rigid((10, 0, 0), (1, 2, 3)) @ np.diag([1, 2, 3, 1]), qform)
+    image.set_sform(rigid((0, 20, 0), (-40, 5, 6)) @ np.diag([1, 2, 3, 1]), sform)
+    image.header.set_xyzt_units(unit)
+    nibabel.save(image, tmp_path / "scan.nii")
+    expected = sitk.ReadImage(tmp_path / "scan.nii").TransformIndexToPhysicalPoint((1, 2, 3))
+    found = apply_affine(RAS_TO_LPS @ read_scan(tmp_path / "scan.nii").grid.affine, (1, 2, 3))
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nii", ".nrrd", ".mha"])
+def test_a_truncated_file_is_refused_by_name(suffix, tmp_path):
+    path = tmp_path / f"cut{suffix}"
+    sitk.WriteImage(sitk.GetImageFromArray(np.random.default_rng(0).random((20, 20, 20))), path)
+    path.write_bytes(path.read_bytes()[:9000])
+    with pytest.raises(InputError, match=f"cut{suffix}: not a readable image"):
+        read_scan(path)
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 1), (8, 8, 8, 2)])
+def test_other_dimensions_are_refused(shape):
+    with pytest.raises(InputError, match="moving image: not a 3D image"):
+        read_scan(nibabel.Nifti1Image(np.zeros(shape), np.eye(4)), "moving image")
+
+
+@pytest.mark.parametrize("shape", [(8, 9, 3), (8, 9, 10, 3)])
+def test_color_images_are_refused(shape, tmp_path):
+    sitk.WriteImage(sitk.GetImageFromArray(np.zeros(shape, np.uint8), isVector=True), tmp_path / "color.mha")
+    with pytest.raises(InputError, match=r"color\.mha: not a 3D image"):
+        read_scan(tmp_path / "color.mha")
+
+
+def test_a_trailing_dimension_of_one_is_dropped():
+    assert read_scan(nibabel.Nifti1Image(np.zeros((3, 4, 5, 1)), np.eye(4))).grid.shape == (3, 4, 5)
+
+
+def test_fractional_labels_are_refused():
+    with pytest.raises(InputError, match="whole numbers"):
+        read_labels(nibabel.Nifti1Image(np.full((3, 3, 3), 0.5), np.eye(4)))

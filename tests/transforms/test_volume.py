@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from monai_ext import InputError
+from monai_ext.data import Grid, Scan
+from monai_ext.transforms import Volume, WorkingGrid, match_intensities
+from tests.helpers import rigid
+
+
+def test_constant_padding_is_cropped_away(phantom):
+    scan = phantom.moving
+    padded = Scan(np.pad(scan.array, 5), scan.grid.box([-5] * 3, np.add(scan.grid.shape, 5)), "padded")
+    volume, clean = Volume.from_scan(padded), Volume.from_scan(scan)
+    assert torch.equal(volume.image, clean.image)
+    np.testing.assert_allclose(volume.grid.affine, clean.grid.affine)
+
+
+@pytest.mark.parametrize("filler", [np.nan, np.inf, -2048, -3024])
+def test_ct_padding_and_non_finite_voxels_are_not_data(phantom, filler):
+    array = phantom.moving.array.copy()
+    array[:10, :10] = filler
+    volume = Volume.from_scan(replace(phantom.moving, array=array))
+    assert volume.mask[0, 0, :10, :10].max() == 0 and volume.mask[0, 0, 10:].min() == 1
+    assert (volume.image - Volume.from_scan(phantom.moving).image)[0, 0, 10:].abs().max() < 0.02
+
+
+def test_blank_images_and_empty_masks_are_refused(phantom):
+    blank = Scan(np.zeros(phantom.fixed.grid.shape), phantom.fixed.grid, "zeros")
+    with pytest.raises(InputError, match="zeros: the image is blank"):
+        Volume.from_scan(blank)
+    with pytest.raises(InputError, match="zeros: the mask is empty"):
+        Volume.from_scan(phantom.fixed, blank)
+
+
+def test_a_small_isotropic_scan_is_its_own_working_grid(phantom):
+    grid = WorkingGrid()(phantom.fixed.grid, phantom.fixed.grid)
+    assert grid.shape == phantom.fixed.grid.shape
+    np.testing.assert_allclose(grid.affine, phantom.fixed.grid.affine)
+
+
+def test_a_large_scan_gets_a_bounded_isotropic_grid_over_the_shared_region():
+    fixed = Grid((512, 512, 1000), np.diag([-0.7, -0.7, 1.5, 1]))
+    grid = WorkingGrid(500_000, margin=0)(fixed, fixed.moved(rigid(shift=(0, 0, 900))))
+    assert np.prod(grid.shape) == pytest.approx(500_000, rel=0.03)
+    assert np.ptp(grid.spacing) < 1e-9
+    np.testing.assert_allclose(grid.bounds_in(fixed), [[0, 0, 600], [512, 512, 1000]], atol=4)
+
+
+def test_an_inverted_and_remapped_image_gets_its_intensities_back(phantom):
+    image = Volume.from_scan(phantom.moving).image
+    pair = torch.cat([image, 1 - image.sqrt()], dim=1)
+    assert (match_intensities(pair, torch.ones_like(pair))[:, 1:] - image).abs().mean() < 0.01
