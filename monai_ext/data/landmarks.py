@@ -44,11 +44,13 @@ def _parse(text: str, role: str) -> np.ndarray:
         return np.array(rows, dtype=float)
     titles = [set(re.findall("[a-z]+", title.lower())) for title in rows[0]]
     other_role = "moving" if role == "fixed" else "fixed"
-    columns = []
+    columns: list[int] = []
     for axis in "xyz":
         matches = [index for index, words in enumerate(titles) if axis in words and other_role not in words]
-        if len(matches) != 1:
+        if len(matches) != 1 or matches[0] in columns:
             raise ValueError(f"the header must name one {axis} column, between commas")
         columns.extend(matches)
+    if any(len(row) != len(titles) for row in rows[1:]):
+        raise ValueError("every row must have as many cells as the header")
     points = np.array([[row[column] for column in columns] for row in rows[1:]], dtype=float).reshape(-1, 3)
     return points @ RAS_TO_LPS[:3, :3] if "ras" in titles[columns[0]] else points

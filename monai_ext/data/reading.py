@@ -66,12 +66,23 @@ def _from_file(path: Path) -> tuple[np.ndarray, np.ndarray]:
         # ITK is slow to start, and reads a truncated .nii.gz as zeros.
         if path.name.lower().endswith((".nii", ".nii.gz")):
             return _from_nibabel(nibabel.load(path, mmap=False))
-        import itk
-
-        return _from_itk(itk.imread(str(path)))
+        return _from_itk(_read_with_itk(path))
     except Exception as error:  # Each decoder has exception types of its own.
         cause = str(error).strip().partition("\n")[0][:200]
         raise InputError(f"{path}: not a readable image ({cause})") from error
+
+
+def _read_with_itk(path: Path) -> Any:
+    import itk
+
+    reader = itk.ImageIOFactory.CreateImageIO(str(path), itk.CommonEnums.IOFileMode_ReadMode)
+    if reader is None:
+        raise ValueError("unknown format")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    if reader.GetNumberOfComponents() != 1:
+        raise ValueError(f"it has {reader.GetNumberOfComponents()} values per voxel, not one")
+    return itk.imread(str(path))
 
 
 def _from_object(image: Any, role: str) -> tuple[np.ndarray, np.ndarray]:

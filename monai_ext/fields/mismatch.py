@@ -35,7 +35,10 @@ class FeatureMismatch:
         return self.fixed_mask * sample(self.moving_mask, positions) * is_inside(positions, self.moving.shape)
 
     def __call__(self, positions: Tensor, symmetry: float = 0.5) -> tuple[Tensor, Tensor]:
-        """Return the squared distance `(B, 1, I, J, K)` and the gradient `(B, 3, I, J, K)`, per fixed voxel of step."""
+        """Return the squared distance `(B, 1, I, J, K)` and the gradient `(B, 3, I, J, K)`, per fixed voxel of step.
+
+        `positions` are `(B, 3, I, J, K)` in moving voxels. `symmetry` is the fixed features' share in the slopes.
+        """
         distance, gradient = torch.empty_like(positions[:, :1]), torch.zeros_like(positions)
         length = positions.shape[2]
         thickness = max(14, chunk_elements(positions.device) * length // self.fixed.numel())

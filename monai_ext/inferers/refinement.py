@@ -11,10 +11,12 @@ from torch import Tensor
 from monai_ext.fields import compose, laplacian, resize, resize_field, shrunk_shape, smooth, unfold, voxel_grid
 from monai_ext.fields.mismatch import FeatureMismatch, robust_weights, usual_distance
 
-_MOMENTUM, _VARIANCE_MEMORY = 0.6, 0.99
+_MOMENTUM, _VARIANCE_MEMORY = 0.4, 0.99
+_WEAK_GRADIENT = 0.02
+"""Steps shrink where the gradient is below this share of its mean."""
+_NEGLIGIBLE_BENDING = 2e-3
+_NEGLIGIBLE_DISTANCE = 1e-3
 _OVERLAP_INTERVAL = 5
-FLOOR=0.1
-EPS=2e-3
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,9 @@ class RefinementStage:
         step: the length of the first steps; the last are a quarter of it.
         sigma: the blur applied to each gradient, and again to each step.
         diffusion: the weight of the field's squared gradient.
-        bending: the weight of its bending energy.
+        bending: the weight of the logarithm of its bending energy. The logarithm holds a smooth field, as between two
+            visits, to being smooth, and leaves a rough one, as between two subjects, nearly free.
+        symmetry: the fixed image's share in the feature gradients. Sharing avoids wrong basins early on.
     """
 
     downsample: float
@@ -88,21 +92,24 @@ class Refinement:
             if iteration % _OVERLAP_INTERVAL == 0:
                 overlap = mismatch.overlap(positions)
             distance, gradient = mismatch(positions, stage.symmetry)
-            usual = usual_distance(distance, overlap)
-            gradient = resize(gradient.mul_(robust_weights(distance, overlap, usual)), control.shape[2:]) / stage.downsample
-            curvature = laplacian(control)
-            gradient.sub_(curvature, alpha=stage.diffusion / spacing)
-            energy = (curvature / spacing).square().mean((1, 2, 3, 4), keepdim=True)
-            gradient.add_(laplacian(curvature) / (energy + EPS), alpha=stage.bending / spacing**3)
+            gradient *= robust_weights(distance, overlap, usual_distance(distance, overlap))
+            gradient = resize(gradient, control.shape[2:]) / stage.downsample + self._penalty_gradient(control, stage)
             gradient = smooth(gradient, stage.sigma / spacing)
 
             # One variance for the three axes keeps the step along the gradient.
             mean.lerp_(gradient, 1 - _MOMENTUM)
             variance.lerp_(gradient.square().mean(1, keepdim=True), 1 - _VARIANCE_MEMORY)
             scale = (variance / (1 - _VARIANCE_MEMORY ** (iteration + 1))).sqrt()
-            direction = mean / (scale + (FLOOR * scale.mean((2, 3, 4), keepdim=True) + 1e-4))
+            direction = mean / (scale + (_WEAK_GRADIENT * scale.mean((2, 3, 4), keepdim=True) + 1e-4))
             length = stage.step / spacing * (1 - 0.75 * iteration / stage.iterations)
-            step = smooth(direction, stage.sigma / spacing) * (-length / (1 - _MOMENTUM ** (iteration + 1)))
+            # Adam would blow the rounding errors of a perfect match up to full steps.
+            need = (distance.amax((2, 3, 4), keepdim=True) / _NEGLIGIBLE_DISTANCE).clamp(max=1)
+            step = smooth(direction, stage.sigma / spacing) * (-length * need / (1 - _MOMENTUM ** (iteration + 1)))
             control = compose(control, step)
             on_step()
         return control
+
+    def _penalty_gradient(self, control: Tensor, stage: RefinementStage) -> Tensor:
+        curvature = laplacian(control) / self.control_spacing
+        energy = curvature.square().mean((1, 2, 3, 4), keepdim=True) + _NEGLIGIBLE_BENDING
+        return laplacian(curvature) * (stage.bending / self.control_spacing**2 / energy) - stage.diffusion * curvature

@@ -1,68 +1,58 @@
-"""Deciding how far features that depend on the sign of contrast can be trusted for a pair."""
+"""Deciding which features a pair's contrasts have in common."""
 
 from __future__ import annotations
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from monai_ext.fields import resize, shrunk_shape
 from monai_ext.fields.correlation import masked_correlation
 
 
-def edge_agreement(pair: Tensor, masks: Tensor) -> Tensor:
-    """Return `(B,)` in [-1, 1]: whether the edges that two roughly aligned images share have the same bright side.
-
-    Args:
-        pair: `(B, 2, I, J, K)`, fixed and moving on one grid.
-        masks: the same shape, in [0, 1].
-
-    Returns:
-        1 if all do, -1 for inverted contrast, and about 0 for a mixture.
-    """
-    shape = shrunk_shape(pair.shape[2:], 3)
-    gradients = torch.stack(torch.gradient(resize(pair, shape), dim=(2, 3, 4)))
-    strength = gradients.square().sum(0)
-    directions = gradients * (strength + 0.1 * strength.mean((2, 3, 4), keepdim=True) + 1e-12).rsqrt()
-    # The power leaves only edges that coincide; unrelated ones are seldom parallel.
-    votes = directions.prod(2).sum(0) ** 5 * resize(masks, shape).prod(1)
-    return votes.sum((1, 2, 3)) / votes.abs().sum((1, 2, 3)).clamp(min=1e-12)
-
-
 class ContrastGate(nn.Module):
-    """Channel weights that switch off the features which a pair's contrasts do not share.
+    """Channel weights that switch off the features which two roughly aligned images do not share.
 
-    Signed features go when edges disagree, as between T2 and diffusion. Raw intensity also goes when the images
-    correlate poorly, as under a coil's bias field.
+    Images of one contrast correlate at least as well as their contrast-free features do, however unlike the bodies.
+    Where they fall short of that, as T2 and diffusion do, all other features go. Raw intensity also goes when the
+    images correlate poorly in absolute terms, as under a coil's bias field.
 
     Args:
         invariant_channels: how many leading channels work for any contrast and always keep weight 1.
-        intensity_channels: how many trailing channels are raw intensity. The channels between are signed.
-        agreement: the values of `edge_agreement` at which the weight is 0 and 1.
-        correlation: the same for the correlation of the two images.
+        intensity_channels: how many trailing channels are raw intensity.
+        relative: the images' correlation over the invariant channels', at which the weight is 0 and 1.
+        absolute: the images' correlation at which the weight of intensity is 0 and 1.
     """
 
     def __init__(
         self,
         invariant_channels: int = 12,
         intensity_channels: int = 1,
-        agreement: tuple[float, float] = (0.2, 0.45),
-        correlation: tuple[float, float] = (0.45, 0.58),
+        relative: tuple[float, float] = (0.7, 1.0),
+        absolute: tuple[float, float] = (0.53, 0.65),
     ) -> None:
         super().__init__()
         self.invariant_channels = invariant_channels
         self.intensity_channels = intensity_channels
-        self.agreement = agreement
-        self.correlation = correlation
+        self.relative = relative
+        self.absolute = absolute
 
     def forward(self, pair: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:
         """Return `(B, C, 1, 1, 1)` for `(B, 2, I, J, K)` images and masks and `(B, C, I, J, K)` features."""
-        signed = _ramp(edge_agreement(pair, masks), *self.agreement)
-        sparse = (..., *[slice(None, None, 2)] * 3)
-        correlation = masked_correlation(*pair[sparse].split(1, dim=1), masks[sparse].prod(1, keepdim=True))
-        intensity = signed * _ramp(correlation, *self.correlation)
+        overlap = _pooled(masks).prod(1, keepdim=True)
+        first, second = _pooled(pair).split(1, dim=1)
+        brightness = masked_correlation(first, second, overlap)
+        first, second = (_pooled(features[:, : self.invariant_channels]) for features in (fixed, moving))
+        structure = masked_correlation(first, second, overlap)
+
+        signed = _ramp(brightness / structure.clamp(min=0.1), *self.relative)
+        intensity = signed * _ramp(brightness, *self.absolute)
         signed_channels = fixed.shape[1] - self.invariant_channels - self.intensity_channels
         weights = [torch.ones_like(signed)] * self.invariant_channels + [signed] * signed_channels
         return torch.stack(weights + [intensity] * self.intensity_channels, dim=1)[:, :, None, None, None]
+
+
+def _pooled(volume: Tensor) -> Tensor:
+    return F.avg_pool3d(volume, 4, ceil_mode=True)
 
 
 def _ramp(value: Tensor, low: float, high: float) -> Tensor:

@@ -30,7 +30,7 @@ class MeanFieldMRF(nn.Module):
         coupling: tuple[float, float] = (0.003, 0.3),
         rounds: int = 10,
         sigma: float = 2.0,
-        temperature: float = 0.03,
+        temperature: float = 0.015,
     ) -> None:
         super().__init__()
         if min(*coupling, sigma, temperature) <= 0:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monai_ext.networks.contrast import edge_agreement
+from monai_ext.fields.correlation import masked_correlation
 
 _SAMPLES = 100_000
 
@@ -31,10 +31,11 @@ def match_intensities(pair: Tensor, masks: Tensor) -> Tensor:
         masks: the same shape, in [0, 1].
     """
     fixed, moving = pair[0]
-    if edge_agreement(pair, masks) < 0:
+    shared = masks.prod(1, keepdim=True)
+    if masked_correlation(pair[:, :1], pair[:, 1:], shared) < 0:
         moving = 1 - moving
     bins = 256
-    overlap = masks[0].prod(0)[::2, ::2, ::2].flatten()
+    overlap = shared[0, 0, ::2, ::2, ::2].flatten()
     levels = np.linspace(0, 1, bins)
 
     def ranks(image: Tensor) -> np.ndarray:
@@ -48,6 +49,6 @@ def match_intensities(pair: Tensor, masks: Tensor) -> Tensor:
     below = scaled.long().clamp(0, bins - 2)
     matched = torch.lerp(curve[below], curve[below + 1], scaled - below)
     # Histograms also differ because bodies do, and matching them then does harm; so it has to reduce the error.
-    before, after = ((masks[0].prod(0) * (image - fixed).square()).sum() for image in (moving, matched))
+    before, after = ((shared * (image - fixed).square()).sum() for image in (moving, matched))
     share = ((0.85 - after / before.clamp(min=1e-9)) / 0.15).clamp(0, 1)
     return torch.stack([fixed, torch.lerp(moving, matched, share)])[None]

@@ -64,7 +64,7 @@ def test_other_dimensions_are_refused(shape):
 @pytest.mark.parametrize("shape", [(8, 9, 3), (8, 9, 10, 3)])
 def test_color_images_are_refused(shape, tmp_path):
     sitk.WriteImage(sitk.GetImageFromArray(np.zeros(shape, np.uint8), isVector=True), tmp_path / "color.mha")
-    with pytest.raises(InputError, match=r"color\.mha: not a 3D image"):
+    with pytest.raises(InputError, match=r"color\.mha: .* 3 values per voxel"):
         read_scan(tmp_path / "color.mha")
 
 

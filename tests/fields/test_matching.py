@@ -1,5 +1,6 @@
 import itertools
 
+import pytest
 import torch
 
 from monai_ext.fields import affine_positions, sample, voxel_grid
@@ -9,13 +10,15 @@ from monai_ext.fields.correlation import shift_correlations
 from tests.helpers import smooth_noise
 
 
-def test_mismatch_in_slabs_equals_the_formula_on_the_whole_volume(monkeypatch):
+@pytest.mark.parametrize("symmetry", [0, 0.4])
+def test_mismatch_in_slabs_equals_the_formula_on_the_whole_volume(symmetry, monkeypatch):
     monkeypatch.setattr("monai_ext.fields.mismatch.chunk_elements", lambda device: 1)
     fixed, moving, mask = torch.rand(2, 4, 43, 6, 7), torch.rand(2, 4, 43, 6, 7), torch.ones(2, 1, 43, 6, 7)
     positions = voxel_grid((43, 6, 7)) + torch.randn(2, 3, 43, 6, 7)
-    distance, gradient = FeatureMismatch(fixed, moving, mask, mask)(positions)
+    distance, gradient = FeatureMismatch(fixed, moving, mask, mask)(positions, symmetry)
     warped, inner = sample(moving, positions), (..., *[slice(1, -1)] * 3)
-    expected = torch.stack([(slope * (warped - fixed)).sum(1) for slope in torch.gradient(warped, dim=(2, 3, 4))], 1)
+    slopes = torch.gradient(torch.lerp(warped, fixed, symmetry), dim=(2, 3, 4))
+    expected = torch.stack([(slope * (warped - fixed)).sum(1) for slope in slopes], dim=1)
     torch.testing.assert_close(distance, (warped - fixed).square().sum(1, keepdim=True), atol=1e-4, rtol=0)
     torch.testing.assert_close(gradient[inner], expected[inner], atol=1e-4, rtol=0)
 

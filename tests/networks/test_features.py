@@ -44,6 +44,13 @@ def test_concatenated_features_are_weighted_and_leave_the_image_alone():
 def test_the_gate_closes_only_for_pairs_of_mixed_contrast():
     image = smooth_noise(1, 1, 40, 40, 40)
     pair = torch.cat([torch.cat([image, other], dim=1) for other in (image.exp(), image.abs())])
-    features = torch.zeros(2, 3, 40, 40, 40)
+    features = torch.zeros(2, 4, 40, 40, 40)
     weights = ContrastGate(invariant_channels=2)(pair, features, features, torch.ones_like(pair))
-    assert weights.flatten(1).tolist() == [[1, 1, 1], [1, 1, 0]]
+    assert weights.flatten(1).tolist() == [[1, 1, 1, 1], [1, 1, 0, 0]]
+
+
+def test_a_strong_bias_field_switches_off_intensity_alone():
+    image = smooth_noise(1, 1, 40, 40, 40) + 1
+    pair = torch.cat([image, image * (0.08 * voxel_grid((40, 40, 40))[:, :1]).exp()], dim=1)
+    weights = ContrastGate(invariant_channels=0)(pair, pair, pair, torch.ones_like(pair))
+    assert weights.flatten().tolist() == [1, 0]

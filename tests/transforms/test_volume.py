@@ -9,6 +9,8 @@ from monai_ext.data import Grid, Scan
 from monai_ext.transforms import Volume, WorkingGrid, match_intensities
 from tests.helpers import rigid
 
+LARGE = np.diag([-6.0, -6, 15, 1])
+
 
 def test_constant_padding_is_cropped_away(phantom):
     scan = phantom.moving
@@ -36,17 +38,24 @@ def test_blank_images_and_empty_masks_are_refused(phantom):
 
 
 def test_a_small_isotropic_scan_is_its_own_working_grid(phantom):
-    grid = WorkingGrid()(phantom.fixed.grid, phantom.fixed.grid)
+    volume = Volume.from_scan(replace(phantom.fixed, array=np.random.default_rng(0).random((48, 44, 40))))
+    grid = WorkingGrid()(volume, volume)
     assert grid.shape == phantom.fixed.grid.shape
     np.testing.assert_allclose(grid.affine, phantom.fixed.grid.affine)
 
 
 def test_a_large_scan_gets_a_bounded_isotropic_grid_over_the_shared_region():
-    fixed = Grid((512, 512, 1000), np.diag([-0.7, -0.7, 1.5, 1]))
-    grid = WorkingGrid(500_000, margin=0)(fixed, fixed.moved(rigid(shift=(0, 0, 900))))
-    assert np.prod(grid.shape) == pytest.approx(500_000, rel=0.03)
+    fixed = Volume.from_scan(Scan(np.random.default_rng(0).random((64, 64, 100)), Grid((64, 64, 100), LARGE), ""))
+    grid = WorkingGrid(50_000, margin=0)(fixed, fixed.moved(rigid(shift=(0, 0, 900))))
+    assert np.prod(grid.shape) == pytest.approx(50_000, rel=0.05)
     assert np.ptp(grid.spacing) < 1e-9
-    np.testing.assert_allclose(grid.bounds_in(fixed), [[0, 0, 600], [512, 512, 1000]], atol=4)
+    np.testing.assert_allclose(grid.bounds_in(fixed.grid), [[0, 0, 60], [64, 64, 100]], atol=1.5)
+
+
+def test_noisy_air_is_left_out_of_the_working_grid(phantom):
+    array = np.pad(phantom.moving.array, 20) + np.random.default_rng(0).normal(0, 3, (88, 84, 80))
+    volume = Volume.from_scan(Scan(array, Grid(array.shape, np.eye(4)), ""))
+    np.testing.assert_allclose(WorkingGrid()(volume, volume).shape, (52, 48, 44), atol=3)
 
 
 def test_an_inverted_and_remapped_image_gets_its_intensities_back(phantom):
