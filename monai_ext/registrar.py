@@ -24,7 +24,9 @@ def find_bundle(bundle: str | Path) -> Path:
     shipped = {folder.name: folder for folder in sorted(home.iterdir()) if (folder / _CONFIG).is_file()}
     if isinstance(bundle, str) and bundle in shipped:
         if Path(bundle, _CONFIG).is_file() and not shipped[bundle].samefile(bundle):
-            raise InputError(f"bundle {bundle}: both a shipped bundle and a folder here; write ./{bundle} for the folder")
+            raise InputError(
+                f"bundle {bundle}: both a shipped bundle and a folder here; write ./{bundle} for the folder"
+            )
         return shipped[bundle]
     if not Path(bundle, _CONFIG).is_file():
         raise InputError(f"bundle {bundle}: neither one of {', '.join(shipped)} nor a folder with {_CONFIG}")

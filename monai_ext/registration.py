@@ -33,7 +33,9 @@ class Registration:
     field: Tensor
 
     @classmethod
-    def from_working_grid(cls, fixed: Scan, moving: Scan, affine: np.ndarray, field: Tensor, grid: Grid) -> Registration:
+    def from_working_grid(
+        cls, fixed: Scan, moving: Scan, affine: np.ndarray, field: Tensor, grid: Grid
+    ) -> Registration:
         """Join a field on `grid`, in its voxels, with the `affine` in RAS millimeters that is applied after it."""
 
         def as_tensor(matrix: np.ndarray) -> Tensor:

@@ -26,7 +26,9 @@ def test_simpleitk_reproduces_every_output_from_the_saved_field(seed, save, tmp_
         return sitk.GetArrayFromImage(sitk.Resample(image, reference, transform, interpolator)).T
 
     np.testing.assert_allclose(registration.warp_image(), by_itk(moving, sitk.sitkLinear), atol=1e-4)
-    np.testing.assert_array_equal(registration.warp_labels(labels), by_itk(labels, sitk.sitkNearestNeighbor), strict=True)
+    np.testing.assert_array_equal(
+        registration.warp_labels(labels), by_itk(labels, sitk.sitkNearestNeighbor), strict=True
+    )
     points = rng.uniform(-3, 3, (9, 3))
     np.testing.assert_allclose(registration.map_points(points), list(map(transform.TransformPoint, points)), atol=1e-4)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def masked_correlation(fixed: Tensor, moving: Tensor, overlap: Tensor) -> Tensor:
-    """Return `(B,)`: the correlation of `(B, C, I, J, K)` maps, pooled over channels, under `(B, 1, I, J, K)` weights."""
+    """Return `(B,)`: the correlation of `(B, C, I, J, K)` maps over all channels, under `(B, 1, I, J, K)` weights."""
     weight = overlap / overlap.sum((2, 3, 4), keepdim=True).clamp(min=1e-6)
     first, second = ((part - (part * weight).sum((2, 3, 4), keepdim=True)) * weight.sqrt() for part in (fixed, moving))
     return torch.cosine_similarity(first.flatten(1), second.flatten(1))

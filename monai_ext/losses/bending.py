@@ -26,7 +26,9 @@ class BendingEnergyLoss(nn.Module):
     def forward(self, field: Tensor) -> Tensor:
         """Return the energy of a `(B, 3, I, J, K)` field in voxels; any affine field has none."""
         if field.ndim != 5 or field.shape[1] != 3 or min(field.shape[2:]) < 3:
-            raise ValueError(f"field must be (B, 3, I, J, K) with three voxels or more an axis, got {tuple(field.shape)}.")
+            raise ValueError(
+                f"field must be (B, 3, I, J, K) with three voxels or more an axis, got {tuple(field.shape)}."
+            )
         field = field.to(torch.promote_types(field.dtype, torch.float32))
         physical = torch.stack([field[:, axis] * size for axis, size in enumerate(self.spacing)], dim=1)
         energy = field.new_zeros(())

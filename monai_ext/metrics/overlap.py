@@ -32,8 +32,8 @@ def _compare(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> dict
     occupied = (np.flatnonzero(either.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
     box = tuple(slice(indices[0], indices[-1] + 1) for indices in occupied)
     first, second = first[box], second[box]
-    masks = (torch.from_numpy(np.pad(mask, 1))[None, None] for mask in (first, second))
+    a, b = (torch.from_numpy(np.pad(mask, 1))[None, None] for mask in (first, second))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # MONAI passes itself a deprecated argument.
-        distance = compute_hausdorff_distance(*masks, include_background=True, percentile=95, spacing=spacing.tolist())
+        distance = compute_hausdorff_distance(a, b, include_background=True, percentile=95, spacing=spacing.tolist())
     return {"dice": float(2 * np.count_nonzero(first & second) / sum(sizes)), "hd95_mm": float(distance)}

@@ -2,7 +2,7 @@
 
 from monai_ext.networks.contrast import ContrastGate
 from monai_ext.networks.cost_volume import CostVolume
-from monai_ext.networks.features import ConcatFeatures, GradientFeatures, IntensityFeatures, LocalContrastFeatures, MINDFeatures
+from monai_ext.networks.features import ConcatFeatures, GradientFeatures, IntensityFeatures, MINDFeatures
 from monai_ext.networks.interpolation import KernelInterpolation
 from monai_ext.networks.mean_field import MeanFieldMRF
 from monai_ext.networks.points import DrivingPoints, GridPoints
@@ -17,7 +17,6 @@ __all__ = [
     "GridPoints",
     "IntensityFeatures",
     "KernelInterpolation",
-    "LocalContrastFeatures",
     "MINDFeatures",
     "MatchingLevel",
     "MeanFieldMRF",

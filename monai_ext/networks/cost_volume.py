@@ -29,7 +29,9 @@ class CostVolume(nn.Module):
     def __init__(self, radius: int = 3, step: int = 1, patch_size: int = 3) -> None:
         super().__init__()
         if radius < 1 or step < 1 or patch_size % 2 == 0:
-            raise ValueError(f"radius and step must be positive and patch_size odd, got {radius}, {step}, {patch_size}.")
+            raise ValueError(
+                f"radius and step must be positive and patch_size odd, got {radius}, {step}, {patch_size}."
+            )
         self.step = step
         self.patch_size = patch_size
         self.window_size = 2 * radius + patch_size
@@ -58,7 +60,9 @@ class CostVolume(nn.Module):
         in_patch, in_window = (self._cube(size, fixed.device) for size in (self.patch_size, self.window_size))
         per_point = len(fixed) * self.window_size**3 * windows.rows.shape[1]
         costs = [
-            self._correlate(patches.windows(part, in_patch), windows.windows(part, in_window)).unflatten(0, (len(part), -1))
+            self._correlate(patches.windows(part, in_patch), windows.windows(part, in_window)).unflatten(
+                0, (len(part), -1)
+            )
             for part in (centers + margin).split(max(1, chunk_elements(fixed.device) // per_point), dim=2)
         ]
         return torch.cat(costs, dim=1) / self.patch_size**3

@@ -26,7 +26,7 @@ class MINDFeatures(nn.Module):
     Args:
         dilation: the distance in voxels to the six neighbors that are compared with each other.
         radius: the patches compared are cubes of `2 * radius + 1` voxels.
-        noise: see `_above_noise`.
+        noise: local variation below this share of the image's mean variation counts as flat.
     """
 
     def __init__(self, dilation: int = 1, radius: int = 1, noise: float = 0.01) -> None:
@@ -50,24 +50,6 @@ class MINDFeatures(nn.Module):
         excesses = [distance - least for distance in distances]
         rate = -len(excesses) / _above_noise(reduce(torch.add, excesses), self.noise)
         return torch.cat([(excess * rate).exp_() for excess in excesses], dim=1)
-
-
-class LocalContrastFeatures(nn.Module):
-    """How much brighter each voxel is than its surroundings, in local standard deviations; one channel per sigma.
-
-    The squared difference of two such maps measures local correlation, so a bias field does not matter.
-    """
-
-    def __init__(self, sigmas: Sequence[float] = (2.0, 5.0)) -> None:
-        super().__init__()
-        self.sigmas = tuple(sigmas)
-
-    def forward(self, image: Tensor) -> Tensor:
-        channels = []
-        for sigma in self.sigmas:
-            detail = image - smooth(image, sigma)
-            channels.append(detail * _above_noise(smooth(detail.square(), sigma)).rsqrt())
-        return torch.cat(channels, dim=1)
 
 
 class GradientFeatures(nn.Module):
@@ -106,8 +88,8 @@ def _above_noise(variance: Tensor, noise: float = 0.01) -> Tensor:
 
 def _shifted(volume: Tensor, offset: Sequence[int], margin: int) -> Tensor:
     """A view of `volume(x + offset)` without `margin` voxels at each edge."""
-    spans = (slice(margin + at, size - margin + at) for at, size in zip(offset, volume.shape[2:], strict=True))
-    return volume[(..., *spans)]
+    i, j, k = (slice(margin + at, size - margin + at) for at, size in zip(offset, volume.shape[2:], strict=True))
+    return volume[..., i, j, k]
 
 
 def _box_sum(volume: Tensor, radius: int) -> Tensor:

@@ -34,7 +34,9 @@ class MeanFieldMRF(nn.Module):
     ) -> None:
         super().__init__()
         if min(*coupling, sigma, temperature) <= 0:
-            raise ValueError(f"coupling, sigma and temperature must be positive, got {coupling}, {sigma}, {temperature}.")
+            raise ValueError(
+                f"coupling, sigma and temperature must be positive, got {coupling}, {sigma}, {temperature}."
+            )
         self.couplings = np.geomspace(coupling[0], coupling[1], rounds).tolist()
         self.sigma = sigma
         self.temperature = temperature

@@ -5,8 +5,8 @@ import torch
 
 from monai_ext.fields import affine_positions, sample, voxel_grid
 from monai_ext.fields.affine_fit import fit_affine
-from monai_ext.fields.mismatch import FeatureMismatch
 from monai_ext.fields.correlation import shift_correlations
+from monai_ext.fields.mismatch import FeatureMismatch
 from tests.helpers import smooth_noise
 
 

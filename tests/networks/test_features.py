@@ -41,16 +41,18 @@ def test_concatenated_features_are_weighted_and_leave_the_image_alone():
     assert image.max() == 1
 
 
-def test_the_gate_closes_only_for_pairs_of_mixed_contrast():
-    image = smooth_noise(1, 1, 40, 40, 40)
-    pair = torch.cat([torch.cat([image, other], dim=1) for other in (image.exp(), image.abs())])
-    features = torch.zeros(2, 4, 40, 40, 40)
-    weights = ContrastGate(invariant_channels=2)(pair, features, features, torch.ones_like(pair))
-    assert weights.flatten(1).tolist() == [[1, 1, 1, 1], [1, 1, 0, 0]]
-
-
-def test_a_strong_bias_field_switches_off_intensity_alone():
-    image = smooth_noise(1, 1, 40, 40, 40) + 1
-    pair = torch.cat([image, image * (0.08 * voxel_grid((40, 40, 40))[:, :1]).exp()], dim=1)
-    weights = ContrastGate(invariant_channels=0)(pair, pair, pair, torch.ones_like(pair))
-    assert weights.flatten().tolist() == [1, 0]
+@pytest.mark.parametrize(
+    ("remap", "shared_structure", "expected"),
+    [
+        (lambda image: image.exp(), True, [1, 1, 1]),
+        (lambda image: image.abs(), True, [1, 0, 0]),
+        (lambda image: image + 2 * smooth_noise(1, 1, 40, 40, 40), False, [1, 1, 0]),
+    ],
+    ids=["one contrast", "mixed contrast", "unlike bodies"],
+)
+def test_the_gate_keeps_the_features_that_a_pair_shares(remap, shared_structure, expected):
+    image, features = smooth_noise(1, 1, 40, 40, 40), smooth_noise(1, 3, 40, 40, 40)
+    pair = torch.cat([image, remap(image)], dim=1)
+    others = features if shared_structure else smooth_noise(1, 3, 40, 40, 40)
+    weights = ContrastGate(invariant_channels=1)(pair, features, others, torch.ones_like(pair))
+    assert weights.flatten().tolist() == expected

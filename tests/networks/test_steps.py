@@ -51,7 +51,9 @@ def test_mean_field_agrees_with_a_naive_evaluation_of_equation_s7():
             energy = costs[item] / 0.2
             for p, listed in enumerate(points.neighbors[item].tolist()):
                 for n in set(listed) - {p}:
-                    weight = torch.exp(-(points.positions[item, :, p] - points.positions[item, :, n]).square().sum() / 18)
+                    weight = torch.exp(
+                        -(points.positions[item, :, p] - points.positions[item, :, n]).square().sum() / 18
+                    )
                     energy[p] += coupling * weight * pair_cost @ beliefs[n]
                     energy[n] += coupling * weight * pair_cost @ beliefs[p]
             beliefs = (-energy).softmax(1)
