@@ -28,7 +28,7 @@ class ContrastGate(nn.Module):
         invariant_channels: int = 12,
         intensity_channels: int = 1,
         relative: tuple[float, float] = (0.7, 1.0),
-        absolute: tuple[float, float] = (0.53, 0.65),
+        absolute: tuple[float, float] = (0.58, 0.68),
     ) -> None:
         super().__init__()
         self.invariant_channels = invariant_channels

@@ -24,26 +24,24 @@ class MINDFeatures(nn.Module):
     """MIND-SSC (Heinrich et al., 2013): twelve self-similarities in (0, 1], blind to the scale and sign of contrast.
 
     Args:
-        dilation: the distance in voxels to the six neighbors that are compared with each other.
-        radius: the patches compared are cubes of `2 * radius + 1` voxels.
+        dilation: the distance in voxels to the six neighbors whose 3x3x3 patches are compared with each other.
         noise: local variation below this share of the image's mean variation counts as flat.
     """
 
-    def __init__(self, dilation: int = 1, radius: int = 1, noise: float = 0.01) -> None:
+    def __init__(self, dilation: int = 1, noise: float = 0.01) -> None:
         super().__init__()
         self.dilation = dilation
-        self.radius = radius
         self.noise = noise
 
     def forward(self, image: Tensor) -> Tensor:
         reach = self.dilation
-        padded = F.pad(image.float(), [2 * reach + self.radius] * 6, mode="replicate")
+        padded = F.pad(image.float(), [2 * reach + 1] * 6, mode="replicate")
         distances = []
         for first, second in itertools.combinations(torch.eye(3, dtype=torch.int, device="cpu") * reach, 2):
             for other in (second, -second):
                 # Neighbors (a, b) and (-b, -a) lie along the same diagonal, so one map of distances serves both.
                 diagonal = _shifted(padded, (first - other).tolist(), reach) - _shifted(padded, (0, 0, 0), reach)
-                distance = _box_sum(diagonal.square(), self.radius)
+                distance = _patch_sum(diagonal.square())
                 distances += [_shifted(distance, start.tolist(), reach) for start in (other, -first)]
         # Channel by channel, because temporaries of twelve channels cost more to allocate than to compute.
         least = reduce(torch.minimum, distances)
@@ -92,9 +90,9 @@ def _shifted(volume: Tensor, offset: Sequence[int], margin: int) -> Tensor:
     return volume[..., i, j, k]
 
 
-def _box_sum(volume: Tensor, radius: int) -> Tensor:
-    """Sum over a cube, losing `radius` voxels at each edge; for small cubes this beats a matrix product."""
+def _patch_sum(volume: Tensor) -> Tensor:
+    """Weigh three voxels 1:3:1 along each axis, losing one at each edge; this is faster than `smooth`."""
     for dim in (2, 3, 4):
-        length = volume.shape[dim] - 2 * radius
-        volume = reduce(torch.add, [volume.narrow(dim, start, length) for start in range(2 * radius + 1)])
+        before, center, after = (volume.narrow(dim, start, volume.shape[dim] - 2) for start in range(3))
+        volume = (before + after).add_(center, alpha=3)
     return volume

@@ -24,18 +24,18 @@ _CLOSE_MATCH, _DECISIVE_GAIN = 0.55, 1.4
 class PreAlignment:
     """Finds the affine transform between two scans of any contrast, whether or not their headers agree.
 
-    Every translation is scored at once, with a bonus for those near the headers' own. From the best, a nearly rigid
-    transform is fitted. The headers' axes have to be right to about 20 degrees.
+    Every translation is scored at once, with a bonus near the headers' own and near the one that joins the scans'
+    centers. From the best, a nearly rigid transform is fitted. The headers' axes have to be right to about 15 degrees.
 
     Args:
         voxels: the size of the coarse grids that all this runs on.
-        header_bonus: how much better, as a share, another place has to score before the headers are overruled.
+        bonus: how much better, as a share, another place has to score to be preferred to those two.
         stiffness: the fit's resistance to scaling and shearing.
     """
 
-    def __init__(self, voxels: int = 12_000, header_bonus: float = 0.2, stiffness: float = 10.0) -> None:
+    def __init__(self, voxels: int = 12_000, bonus: float = 0.2, stiffness: float = 10.0) -> None:
         self.voxels = voxels
-        self.header_bonus = header_bonus
+        self.bonus = bonus
         self.stiffness = stiffness
         self.features = MINDFeatures()
 
@@ -72,8 +72,10 @@ class PreAlignment:
         scores = (correlation.clamp(0, 0.95).atanh() * share**0.35 * (share > _SMALLEST_OVERLAP)).cpu()
         shifts = voxel_grid(scores.shape)[0].flatten(1).t().numpy() - np.subtract(fixed_grid.shape, 1)
         from_headers = shifts - fixed_grid.index_map(moving_grid)[:3, 3]
-        near_headers = np.exp(-0.5 * np.square(from_headers / 2).sum(1))
-        best = np.argmax((scores.flatten().numpy() + 1e-6) * (1 + self.header_bonus * near_headers))
+        from_centers = shifts - np.subtract(moving_grid.shape, fixed_grid.shape) / 2
+        # Scans are centered on their subject, so the centers are as good a hint where the headers are none.
+        distance = np.minimum(np.square(from_headers).sum(1), np.square(from_centers).sum(1))
+        best = np.argmax((scores.flatten().numpy() + 1e-6) * (1 + self.bonus * np.exp(-distance / 8)))
         return np.asarray(from_matvec(np.eye(3), fixed_grid.affine[:3, :3] @ from_headers[best]))
 
     def _describe(self, volume: Volume, grid: Grid) -> tuple[Tensor, Tensor]:

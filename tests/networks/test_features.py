@@ -16,8 +16,10 @@ def test_mind_agrees_with_its_definition(dilation):
     def patch(offset):
         return image[tuple(slice(4 + at, 7 + at) for at in offset)]
 
+    taps = torch.tensor([1.0, 3, 1])
+    weights = taps[:, None, None] * taps[:, None] * taps
     pairs = [(a, b) for a, b in itertools.combinations(neighbors, 2) if (a + b).any()]
-    distances = torch.stack([(patch(a) - patch(b)).square().sum() for a, b in pairs])
+    distances = torch.stack([(weights * (patch(a) - patch(b)).square()).sum() for a, b in pairs])
     excess = distances - distances.min()
     found = MINDFeatures(dilation, noise=0)(image[None, None])[0, :, 5, 5, 5]
     torch.testing.assert_close(found.sort().values, (-excess / excess.mean()).exp().sort().values)
