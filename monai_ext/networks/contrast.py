@@ -13,14 +13,14 @@ class ContrastGate(nn.Module):
     """Channel weights that switch off the features which two roughly aligned images do not share.
 
     Images of one contrast correlate at least as well as their contrast-free features do, however unlike the bodies.
-    Where they fall short of that, as T2 and diffusion do, all other features go. Raw intensity also goes when the
-    images correlate poorly in absolute terms, as under a coil's bias field.
+    Where they fall short of that, as T2 and diffusion do, all other features go. Raw intensity also goes when
+    the anatomy matches poorly, because whatever brightness then agrees is mostly shading, such as a coil's.
 
     Args:
         invariant_channels: how many leading channels work for any contrast and always keep weight 1.
         intensity_channels: how many trailing channels are raw intensity.
         relative: the images' correlation over the invariant channels', at which the weight is 0 and 1.
-        absolute: the images' correlation at which the weight of intensity is 0 and 1.
+        absolute: the invariant channels' correlation at which the weight of intensity is 0 and 1.
     """
 
     def __init__(
@@ -28,7 +28,7 @@ class ContrastGate(nn.Module):
         invariant_channels: int = 12,
         intensity_channels: int = 1,
         relative: tuple[float, float] = (0.7, 1.0),
-        absolute: tuple[float, float] = (0.58, 0.68),
+        absolute: tuple[float, float] = (0.42, 0.5),
     ) -> None:
         super().__init__()
         self.invariant_channels = invariant_channels
@@ -45,7 +45,7 @@ class ContrastGate(nn.Module):
         structure = masked_correlation(first, second, overlap)
 
         signed = _ramp(brightness / structure.clamp(min=0.1), *self.relative)
-        intensity = signed * _ramp(brightness, *self.absolute)
+        intensity = signed * _ramp(structure, *self.absolute)
         signed_channels = fixed.shape[1] - self.invariant_channels - self.intensity_channels
         weights = [torch.ones_like(signed)] * self.invariant_channels + [signed] * signed_channels
         return torch.stack(weights + [intensity] * self.intensity_channels, dim=1)[:, :, None, None, None]
