@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from monai_ext.fields.device import full_precision
 from monai_ext.fields.sampling import voxel_grid
 
 
@@ -47,8 +46,9 @@ class VoxelTable:
         low = flat.detach().minimum(self._last - 1).int().clamp_(min=0)  # The clamp keeps NaN from indexing outside.
         fraction = (flat - low).transpose(0, 1).flatten(1)
         i, j, k = torch.stack([1 - fraction, fraction], dim=1)
-        with full_precision(flat):  # A product with the identity is PyTorch's fastest transposed copy.
-            weights = ((i[:, None] * j)[:, :, None] * k).view(8, -1).t() @ torch.eye(8, device=flat.device)
+        # A change of memory format is PyTorch's fastest transposed copy.
+        products = ((i[:, None] * j)[:, :, None] * k).view(1, 8, 1, -1).contiguous(memory_format=torch.channels_last)
+        weights = products[0, :, 0].t()
         return (self._row(low) + self._first_rows[:, None]).view(-1, 1) + self._cell, weights
 
     def _row(self, index: Tensor) -> Tensor:

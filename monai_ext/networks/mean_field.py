@@ -28,7 +28,7 @@ class MeanFieldMRF(nn.Module):
     def __init__(
         self,
         coupling: tuple[float, float] = (0.003, 0.3),
-        rounds: int = 10,
+        rounds: int = 8,
         sigma: float = 2.0,
         temperature: float = 0.015,
     ) -> None:
