@@ -15,7 +15,8 @@ _MOMENTUM, _VARIANCE_MEMORY = 0.4, 0.99
 _WEAK_GRADIENT = 0.02
 """Steps shrink where the gradient is below this share of its mean."""
 _NEGLIGIBLE_BENDING = 2e-3
-_NEGLIGIBLE_DISTANCE = 1e-3
+_POOR_MATCH, _NEGLIGIBLE_DISTANCE = 0.4, 1e-3
+"""Squared distances between features of about unit length."""
 _OVERLAP_INTERVAL = 5
 
 
@@ -92,7 +93,8 @@ class Refinement:
             if iteration % _OVERLAP_INTERVAL == 0:
                 overlap = mismatch.overlap(positions)
             distance, gradient = mismatch(positions, stage.symmetry)
-            gradient *= robust_weights(distance, overlap, usual_distance(distance, overlap))
+            usual = usual_distance(distance, overlap)
+            gradient *= robust_weights(distance, overlap, usual)
             gradient = resize(gradient, control.shape[2:]) / stage.downsample + self._penalty_gradient(control, stage)
             gradient = smooth(gradient, stage.sigma / spacing)
 
@@ -102,8 +104,9 @@ class Refinement:
             scale = (variance / (1 - _VARIANCE_MEMORY ** (iteration + 1))).sqrt()
             direction = mean / (scale + (_WEAK_GRADIENT * scale.mean((2, 3, 4), keepdim=True) + 1e-4))
             length = stage.step / spacing * (1 - 0.75 * iteration / stage.iterations)
-            # Adam would blow the rounding errors of a perfect match up to full steps.
-            need = (distance.amax((2, 3, 4), keepdim=True) / _NEGLIGIBLE_DISTANCE).clamp(max=1)
+            # Adam's steps have one length whatever the error, and would shake a close or perfect match apart.
+            need = (usual / _POOR_MATCH).sqrt().clamp(0.2, 1)
+            need *= (distance.amax((2, 3, 4), keepdim=True) / _NEGLIGIBLE_DISTANCE).clamp(max=1)
             step = smooth(direction, stage.sigma / spacing) * (-length * need / (1 - _MOMENTUM ** (iteration + 1)))
             control = compose(control, step)
             on_step()

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from monai_ext.fields.correlation import masked_correlation
 
+_BINS = 16
+_STRAIGHT = (0.55, 0.75)
+
 
 class ContrastGate(nn.Module):
     """Channel weights that switch off the features which two roughly aligned images do not share.
@@ -46,9 +49,25 @@ class ContrastGate(nn.Module):
 
         signed = _ramp(brightness / structure.clamp(min=0.1), *self.relative)
         intensity = signed * _ramp(structure, *self.absolute)
+        intensity = intensity * _ramp(_straightness(pair, masks), *_STRAIGHT)
         signed_channels = fixed.shape[1] - self.invariant_channels - self.intensity_channels
         weights = [torch.ones_like(signed)] * self.invariant_channels + [signed] * signed_channels
         return torch.stack(weights + [intensity] * self.intensity_channels, dim=1)[:, :, None, None, None]
+
+
+def _straightness(pair: Tensor, masks: Tensor) -> Tensor:
+    """Return `(B,)`: the error of the best curve from one image's values to the other's, over that of the best line.
+
+    It is well under 1 if some tissues swap their order of brightness, even when the background makes the images agree.
+    """
+    values, overlap = pair[..., ::3, ::3, ::3], masks[..., ::3, ::3, ::3].prod(1, keepdim=True)
+    line_error = 1 - masked_correlation(values[:, :1], values[:, 1:], overlap).square()
+    values, weight = values.flatten(2), F.normalize(overlap.flatten(2), p=1, dim=2).expand(-1, 2, -1)
+    bins = (values * _BINS).long().clamp(0, _BINS - 1).flip(1)
+    centered = values - (values * weight).sum(2, keepdim=True)
+    sums, counts = (values.new_zeros(len(pair), 2, _BINS).scatter_add(2, bins, x) for x in (centered * weight, weight))
+    explained = (sums.square() / (counts + 1e-9)).sum(2) / ((centered.square() * weight).sum(2) + 1e-9)
+    return (1 - explained.amax(1)) / line_error.clamp(min=1e-6)
 
 
 def _pooled(volume: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def test_concatenated_features_are_weighted_and_leave_the_image_alone():
 @pytest.mark.parametrize(
     ("remap", "shared_structure", "expected"),
     [
-        (lambda image: image.exp(), True, [1, 1, 1]),
+        (lambda image: 2 * image + 1, True, [1, 1, 1]),
         (lambda image: image.abs(), True, [1, 0, 0]),
         (lambda image: image + 2 * smooth_noise(1, 1, 40, 40, 40), False, [1, 1, 0]),
     ],
