@@ -48,21 +48,25 @@ class RegistrationJob:
 
         registration = pipeline(fixed, moving, fixed_mask, moving_mask)
 
-        metrics: dict[str, Any] = {
-            "similarity": score_similarity(registration, fixed_mask, moving_mask),
-            **deformation_metrics(registration.field),
-        }
-        if landmarks:
-            metrics["landmarks"] = score_landmarks(registration, *landmarks)
         folder = Path(self.output_dir)
-        with staged(folder) as scratch:
+        with pipeline.progress_bar("Scoring and writing", 4) as bar, staged(folder) as scratch:
+            metrics: dict[str, Any] = {
+                "similarity": score_similarity(registration, fixed_mask, moving_mask),
+                **deformation_metrics(registration.field),
+            }
+            if landmarks:
+                metrics["landmarks"] = score_landmarks(registration, *landmarks)
+            bar.update()
             write_displacement(scratch / DISPLACEMENT, registration.field, fixed.grid)
+            bar.update()
             write_image(scratch / WARPED, registration.warp_image(), fixed.grid)
+            bar.update()
             if moving_label:
                 warped_label = Scan(registration.warp_labels(moving_label), fixed.grid, WARPED_LABEL)
                 write_image(scratch / WARPED_LABEL, warped_label.array, fixed.grid)
                 if fixed_label:
                     metrics["overlap"] = score_labels(fixed_label, moving_label, warped_label)
+            bar.update()
             (scratch / METRICS).write_text(json.dumps(metrics, indent=2) + "\n")
             # An earlier result's labels would pass for this one's.
             (folder / WARPED_LABEL).unlink(missing_ok=True)

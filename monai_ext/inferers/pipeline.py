@@ -55,11 +55,13 @@ class RegistrationPipeline:
         self.refinement = refinement
         self.progress = progress
 
+    def progress_bar(self, title: str, steps: int) -> tqdm:
+        return tqdm(desc=title, total=steps, delay=2, leave=False, disable=not self.progress)
+
     @torch.no_grad()
     def __call__(self, fixed: Any, moving: Any, fixed_mask: Any = None, moving_mask: Any = None) -> Registration:
         """Register two images; each argument is anything that `read_scan` accepts."""
-        steps = 3 + self.refinement.iterations
-        with tqdm(desc="Registering", total=steps, delay=2, leave=False, disable=not self.progress) as bar:
+        with self.progress_bar("Registering", 3 + self.refinement.iterations) as bar:
             fixed, moving = read_scan(fixed, "fixed image"), read_scan(moving, "moving image")
             fixed_volume, moving_volume = (
                 Volume.from_scan(scan, None if mask is None else read_scan(mask, f"{role} mask"), self.device)

@@ -17,7 +17,8 @@ class ContrastGate(nn.Module):
 
     Images of one contrast correlate at least as well as their contrast-free features do, however unlike the bodies.
     Where they fall short of that, as T2 and diffusion do, all other features go. Raw intensity also goes when
-    the anatomy matches poorly, because whatever brightness then agrees is mostly shading, such as a coil's.
+    the anatomy matches poorly, because whatever brightness then agrees is mostly shading, such as a coil's, and when
+    tissues swap their order of brightness.
 
     Args:
         invariant_channels: how many leading channels work for any contrast and always keep weight 1.
