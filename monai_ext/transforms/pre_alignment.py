@@ -29,11 +29,12 @@ class PreAlignment:
 
     Args:
         voxels: the size of the coarse grids that all this runs on.
-        bonus: how much better, as a share, another place has to score to be preferred to those two.
+        bonus: how much better another place has to correlate to overrule the headers. A vague match, as between
+            bodies of unlike size, is then left to the deformable steps.
         stiffness: the fit's resistance to scaling and shearing.
     """
 
-    def __init__(self, voxels: int = 12_000, bonus: float = 0.2, stiffness: float = 10.0) -> None:
+    def __init__(self, voxels: int = 12_000, bonus: float = 0.14, stiffness: float = 10.0) -> None:
         self.voxels = voxels
         self.bonus = bonus
         self.stiffness = stiffness
@@ -73,9 +74,9 @@ class PreAlignment:
         shifts = voxel_grid(scores.shape)[0].flatten(1).t().numpy() - np.subtract(fixed_grid.shape, 1)
         from_headers = shifts - fixed_grid.index_map(moving_grid)[:3, 3]
         from_centers = shifts - np.subtract(moving_grid.shape, fixed_grid.shape) / 2
-        # Scans are centered on their subject, so the centers are as good a hint where the headers are none.
-        distance = np.minimum(np.square(from_headers).sum(1), np.square(from_centers).sum(1))
-        best = np.argmax((scores.flatten().numpy() + 1e-6) * (1 + self.bonus * np.exp(-distance / 8)))
+        near_headers, near_centers = (np.exp(-np.square(offset).sum(1) / 8) for offset in (from_headers, from_centers))
+        # Scans are centered on their subject, so the centers are a weaker hint that holds whatever the origins.
+        best = np.argmax(scores.flatten().numpy() + self.bonus * np.maximum(near_headers, 0.5 * near_centers))
         return np.asarray(from_matvec(np.eye(3), fixed_grid.affine[:3, :3] @ from_headers[best]))
 
     def _describe(self, volume: Volume, grid: Grid) -> tuple[Tensor, Tensor]:
