@@ -27,7 +27,7 @@ class RefinementStage:
     Attributes:
         downsample: the distance between the voxels that are compared.
         iterations: how many steps are taken.
-        step: the length of the first steps; the last are a quarter of it.
+        step: the length of the first step. Later steps, and those for a close match, are shorter.
         sigma: the blur applied to each gradient, and again to each step.
         diffusion: the weight of the field's squared gradient.
         bending: the weight of the logarithm of its bending energy. The logarithm holds a smooth field, as between two
@@ -45,7 +45,7 @@ class RefinementStage:
 
 
 class Refinement:
-    """Matches features by many small, smooth Adam steps. Each is composed with the field, so folds hardly arise, and
+    """Matches features by small, smooth Adam steps. Each is composed with the field, so folds hardly arise, and
     any that do are smoothed away at the end.
 
     Args:
