@@ -11,9 +11,24 @@ class InputError(ValueError):
 
 
 @contextmanager
+def unwrap_input_error() -> Iterator[None]:
+    """Raise an `InputError` as itself, where MONAI's configs and transforms would wrap it in a `RuntimeError`."""
+    try:
+        yield
+    except RuntimeError as error:
+        cause = error.__cause__
+        while cause is not None and not isinstance(cause, InputError):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise cause from None
+
+
+@contextmanager
 def exit_on_input_error() -> Iterator[None]:
     """Turn an `InputError` into one line on stderr and a non-zero exit status."""
     try:
-        yield
+        with unwrap_input_error():
+            yield
     except InputError as error:
         raise SystemExit(f"error: {error}") from None

@@ -7,10 +7,14 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 
 
+def masked_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """Return `(B, C, 1, 1, 1)`: the mean of `(B, C, I, J, K)` under `(B, 1, I, J, K)` weights; 0 if there are none."""
+    return (values * weights).sum((2, 3, 4), keepdim=True) / weights.sum((2, 3, 4), keepdim=True).clamp(min=1e-6)
+
+
 def masked_correlation(fixed: Tensor, moving: Tensor, overlap: Tensor) -> Tensor:
     """Return `(B,)`: the correlation of `(B, C, I, J, K)` maps over all channels, under `(B, 1, I, J, K)` weights."""
-    weight = overlap / overlap.sum((2, 3, 4), keepdim=True).clamp(min=1e-6)
-    first, second = ((part - (part * weight).sum((2, 3, 4), keepdim=True)) * weight.sqrt() for part in (fixed, moving))
+    first, second = ((part - masked_mean(part, overlap)) * overlap.sqrt() for part in (fixed, moving))
     return torch.cosine_similarity(first.flatten(1), second.flatten(1))
 
 

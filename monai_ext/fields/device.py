@@ -1,9 +1,13 @@
-"""The two things that depend on where a tensor lives."""
+"""What depends on where a tensor lives."""
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
+
+from monai_ext.errors import InputError
 
 
 def chunk_elements(device: torch.device) -> int:
@@ -14,3 +18,34 @@ def chunk_elements(device: torch.device) -> int:
 def full_precision(tensor: Tensor) -> torch.autocast:
     """A context that suspends autocast, because half precision would cost coordinates whole voxels."""
     return torch.autocast("cuda" if tensor.is_cuda else "cpu", enabled=False)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16; emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    abilities = torch.cpu.get_capabilities()
+    return device.type == "cpu" and any(abilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocast:
+    """A context that runs convolutions in bfloat16 where that is faster."""
+    return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled and has_bfloat16(device))
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, checked to work; by default CUDA if there is one, otherwise the CPU."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"device {name}: not available here; use cpu, or cuda where there is a GPU") from error
+    return torch.device(name)
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)
+def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """A float32 vector that is copied to its device once, because each copy makes a GPU wait."""
+    return torch.tensor(values, dtype=torch.float32, device=device)

@@ -17,6 +17,8 @@ def filter_axes(volume: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
     along_i, along_j, along_k = matrices
     with full_precision(volume):
         volume = volume.to(torch.promote_types(volume.dtype, torch.float32))
+        if volume.ndim == 5 and volume.shape[1] > 4 and volume.stride(1) == 1:
+            return _filter_channels_last(volume, matrices)
         if along_i is not None:
             volume = (along_i.to(volume.dtype) @ volume.flatten(-2)).unflatten(-1, volume.shape[-2:])
         if along_j is not None:
@@ -24,6 +26,16 @@ def filter_axes(volume: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
         if along_k is not None:
             volume = volume @ along_k.to(volume.dtype).t()
     return volume
+
+
+def _filter_channels_last(volume: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
+    """Changing the layout would take longer than the filter."""
+    rows = volume.movedim(1, -1)
+    for axis, matrix in enumerate(matrices, 1):
+        if matrix is not None:
+            product = matrix.to(rows.dtype) @ rows.reshape(rows.shape[:axis].numel(), rows.shape[axis], -1)
+            rows = product.view(*rows.shape[:axis], -1, *rows.shape[axis + 1 :])
+    return rows.movedim(-1, 1)
 
 
 def smooth(volume: Tensor, sigma: float | Sequence[float]) -> Tensor:
@@ -42,6 +54,12 @@ def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
     """Resample `(..., I, J, K)` to `shape` over the same extent: linearly when enlarging, by area when shrinking."""
     axes = zip(volume.shape[-3:], shape, strict=True)
     return filter_axes(volume, [_resampler(old, new, volume.device) if old != new else None for old, new in axes])
+
+
+def interpolation_matrix(positions: Tensor, size: int) -> Tensor:
+    """Return `(N, size)` for `filter_axes`: linear interpolation at N voxel positions; the edge's value continues."""
+    index = torch.arange(size, device=positions.device)
+    return (1 - (positions.clamp(0, size - 1)[:, None] - index).abs()).clamp(min=0)
 
 
 def resize_field(field: Tensor, shape: Sequence[int]) -> Tensor:

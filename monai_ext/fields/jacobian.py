@@ -11,13 +11,15 @@ from torch import Tensor
 
 from monai_ext.fields.filters import smooth
 
+_ATTEMPTS = 24
+
 
 def jacobian_determinant(field: Tensor) -> Tensor:
     """Return `(B, 1, I, J, K)`: det J of `x + field(x)` for a `(B, 3, I, J, K)` field in voxels.
 
     It is moving volume over fixed volume; zero or less is a fold. Differences are central, one-sided at the edge.
     """
-    columns = torch.gradient(field, dim=(2, 3, 4))
+    columns = [_slopes(field, 2 + axis) for axis in range(3)]
     for axis, column in enumerate(columns):
         column[:, axis] += 1
     return _dot(columns[0], _cross(columns[1], columns[2]))[:, None]
@@ -29,15 +31,25 @@ def unfold(field: Tensor, floor: float = 0.02) -> Tensor:
     All eight corners of each cell are checked, which also covers finer grids that the field is interpolated to, and so
     is the field's continuation beyond the edge.
     """
-    for attempt in itertools.count():
+    # A GPU is not asked whether it is done, which would stall it; an attempt without folds changes nothing.
+    for attempt in itertools.count() if field.is_cpu else range(_ATTEMPTS):
         folded = _smallest_corner_determinant(field.detach()) <= floor
-        if not folded.any():
+        if field.is_cpu and not folded.any():
             break
         # Widening the blur bounds the number of attempts: in the limit the field is a translation.
         sigma = 0.7 * 1.15**attempt
         nearby = (smooth(folded.float(), sigma) * 16 * sigma**3).clamp(max=1)
         field = torch.lerp(field, smooth(field, sigma), nearby)
     return field
+
+
+def _slopes(field: Tensor, dim: int) -> Tensor:
+    """As `torch.gradient`, with fewer passes over memory."""
+    size, slopes = field.shape[dim], torch.empty_like(field)
+    slopes.narrow(dim, 1, size - 2).copy_(field.narrow(dim, 2, size - 2)).sub_(field.narrow(dim, 0, size - 2)).mul_(0.5)
+    for edge, first in ((0, 0), (size - 1, size - 2)):
+        slopes.narrow(dim, edge, 1).copy_(field.narrow(dim, first, 2).diff(dim=dim))
+    return slopes
 
 
 def _smallest_corner_determinant(field: Tensor) -> Tensor:
@@ -54,8 +66,8 @@ def _smallest_corner_determinant(field: Tensor) -> Tensor:
 
 
 def _cross(a: Tensor, b: Tensor) -> list[Tensor]:
-    return [a[:, m] * b[:, n] - a[:, n] * b[:, m] for m, n in ((1, 2), (2, 0), (0, 1))]
+    return [(a[:, m] * b[:, n]).addcmul_(a[:, n], b[:, m], value=-1) for m, n in ((1, 2), (2, 0), (0, 1))]
 
 
 def _dot(a: Tensor, b: Sequence[Tensor]) -> Tensor:
-    return a[:, 0] * b[0] + a[:, 1] * b[1] + a[:, 2] * b[2]
+    return (a[:, 0] * b[0]).addcmul_(a[:, 1], b[1]).addcmul_(a[:, 2], b[2])

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from monai_ext.fields.device import constant
 from monai_ext.fields.sampling import voxel_grid
 
 
 class VoxelTable:
     """A `(B, C, I, J, K)` volume held as one row per voxel, so that interpolation is a weighted sum of eight rows.
 
-    A channels-last volume is not copied. Every axis needs two voxels or more.
+    A channels-last volume is not copied. Every axis needs two voxels or more. `margin` voxels of zeros are added on
+    each side, and count in all positions.
     """
 
-    def __init__(self, volume: Tensor) -> None:
+    def __init__(self, volume: Tensor, margin: int = 0) -> None:
+        if margin:
+            volume = F.pad(volume.movedim(1, -1).contiguous(), [0, 0, *[margin] * 6]).movedim(-1, 1)
         batch, channels, *shape = volume.shape
         self.shape = shape
         self.rows = volume.float().movedim(1, -1).reshape(-1, channels).contiguous()
-        self._last = self.rows.new_tensor(shape)[:, None] - 1
+        self._last = constant(tuple(shape), volume.device)[:, None] - 1
         self._cell = self._row(voxel_grid((2, 2, 2), volume.device).flatten(2).int())[0]
         self._first_rows = torch.arange(batch, dtype=torch.int32, device=volume.device) * (len(self.rows) // batch)
 
@@ -53,3 +59,8 @@ class VoxelTable:
 
     def _row(self, index: Tensor) -> Tensor:
         return (index[:, 0] * self.shape[1] + index[:, 1]) * self.shape[2] + index[:, 2]
+
+
+def cat_channels_last(volumes: Sequence[Tensor]) -> Tensor:
+    """Join `(B, C, I, J, K)` volumes along C, in the layout that a `VoxelTable` takes without copying."""
+    return torch.cat([volume.movedim(1, -1) for volume in volumes], dim=-1).movedim(-1, 1)
