@@ -18,6 +18,16 @@ RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """Its own inverse."""
 
 
+def is_sheared(affine: np.ndarray) -> bool:
+    directions = affine[:3, :3] / np.maximum(voxel_sizes(affine), 1e-12)
+    return not np.allclose(directions.T @ directions, np.eye(3), atol=1e-3)
+
+
+def empty_field(shape: Sequence[int]) -> Tensor:
+    """Return `(1, 3, I, J, K)` laid out as files are, with I the fastest axis, so that `Grid.slabs` are contiguous."""
+    return torch.empty(1, 3, *shape[::-1]).permute(0, 1, 4, 3, 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """`shape` voxels, and the 4x4 `affine` from their indices to RAS millimeters."""
@@ -33,6 +43,19 @@ class Grid:
     def volume(self) -> float:
         """In cubic millimeters."""
         return float(abs(np.linalg.det(self.affine)) * np.prod(self.shape))
+
+    @property
+    def center(self) -> np.ndarray:
+        """In RAS millimeters."""
+        return np.asarray(apply_affine(self.affine, (np.array(self.shape) - 1) / 2))
+
+    def matches(self, other: Grid) -> bool:
+        """Whether both have the same voxels, but for rounding."""
+        return self.shape == other.shape and np.allclose(self.index_map(other), np.eye(4), atol=1e-4)
+
+    def transposed(self) -> Grid:
+        """The same voxels, indexed K, J, I."""
+        return Grid(self.shape[::-1], self.affine[:, [2, 1, 0, 3]])
 
     def index_map(self, other: Grid) -> np.ndarray:
         """The 4x4 matrix from this grid's voxel indices to `other`'s."""
@@ -57,7 +80,7 @@ class Grid:
         """The same voxels after a 4x4 transform of RAS millimeters."""
         return Grid(self.shape, transform @ self.affine)
 
-    def box(self, start: Sequence[int], stop: Sequence[int]) -> Grid:
+    def box(self, start: Sequence[int] | np.ndarray, stop: Sequence[int] | np.ndarray) -> Grid:
         """The voxels from index `start` to before `stop`, which may reach beyond this grid."""
         shape = tuple(int(high - low) for low, high in zip(start, stop, strict=True))
         return Grid(shape, self.affine @ from_matvec(np.eye(3), np.asarray(start)))
@@ -74,13 +97,21 @@ class Grid:
         first = (low + high) / 2 - (shape - 1) / 2 * step
         return Grid(tuple(shape.tolist()), self.affine @ from_matvec(np.diag(step), first))
 
+    def box_around(self, place: np.ndarray, shape: Sequence[int], spacing: float) -> Grid:
+        """An isotropic grid along the canonical axes, centered as near to a RAS `place` as fits in this one."""
+        axes = self.canonical()
+        half, middle = np.multiply(shape, spacing) / axes.spacing / 2, (np.array(axes.shape) - 1) / 2
+        room = np.maximum(middle + 0.5 - half, 0)
+        center = np.clip(apply_affine(np.linalg.inv(axes.affine), place), middle - room, middle + room)
+        return axes.covering(center - half, center + half, spacing)
+
     def canonical(self) -> Grid:
         """The same voxels, indexed in the order and sense nearest to right, anterior, superior."""
         orientation = io_orientation(self.affine)
         shape = tuple(self.shape[axis] for axis in np.argsort(orientation[:, 0]))
         return Grid(shape, self.affine @ inv_ornt_aff(orientation, self.shape))
 
-    def slabs(self, voxels: int = 2**20) -> list[tuple[slice, Grid]]:
+    def slabs(self, voxels: int = 2**19) -> list[tuple[slice, Grid]]:
         """Split the last axis into pieces of about `voxels`, so that work on a large grid needs little memory."""
         rows, columns, depth = self.shape
         thickness = max(1, voxels // (rows * columns))

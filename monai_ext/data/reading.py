@@ -2,51 +2,76 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import nibabel
 import numpy as np
-from monai.data import MetaTensor
-from nibabel.affines import from_matvec, voxel_sizes
 from nibabel.spatialimages import SpatialImage
+from torch import Tensor
 
-from monai_ext.data.grid import RAS_TO_LPS, Grid
+from monai_ext.data import nifti
+from monai_ext.data.files import ImageFile
+from monai_ext.data.grid import RAS_TO_LPS, Grid, is_sheared
 from monai_ext.data.scan import Scan
 from monai_ext.errors import InputError
 
-_MILLIMETERS_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 
-
-def read_scan(source: Any, role: str = "image") -> Scan:
-    """Read a 3D scalar image from a path, a `MetaTensor`, an ITK image or a nibabel image.
+def read_scan(
+    source: Any, role: str = "image", series: int | None = None, volume: int | None = None, option_prefix: str = ""
+) -> Scan:
+    """Read a 3D scalar image from a file, a DICOM folder, a `MetaTensor`, an ITK image or a nibabel image.
 
     Args:
         source: the image.
         role: what messages call an image that has no file name.
+        series: which of a DICOM folder's series, counted from 1.
+        volume: which volume of a 4D file or of a series, counted from 1.
+        option_prefix: what messages put before the names of those two.
 
     Raises:
-        InputError: if it is missing, unreadable, or not a 3D scalar image with a valid geometry.
+        InputError: if it is missing, unreadable, ambiguous, or not a 3D scalar image with a valid geometry.
     """
     if isinstance(source, Scan):
         return source
-    if isinstance(source, (str, os.PathLike)):
-        name, (array, affine) = str(source), _from_file(Path(source))
-    else:
-        name, (array, affine) = role, _from_object(source, role)
-    while array.ndim > 3 and array.shape[-1] == 1:
-        array = array[..., 0]
-    if array.ndim != 3 or min(array.shape) < 2 or affine.shape != (4, 4):
-        raise InputError(f"{name}: not a 3D image with one value per voxel; its shape is {array.shape}")
-    if array.dtype.kind not in "buif":
-        raise InputError(f"{name}: its voxels are not real numbers but {array.dtype}")
-    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
-        raise InputError(f"{name}: its voxel-to-world matrix is singular")
-    if _is_sheared(affine):
-        raise InputError(f"{name}: its axes are not perpendicular, which ITK cannot represent; resample it first")
-    return Scan(array, Grid(array.shape, affine), name)
+    if not isinstance(source, (str, os.PathLike)):
+        array, affine = _from_object(source, role)
+        grid = checked_grid(array.shape, affine, role)
+        if math.prod(array.shape[3:]) > 1:
+            raise InputError(f"{role}: not a 3D image with one value per voxel; its shape is {array.shape}")
+        return _scan(array.reshape(grid.shape), grid, role)
+    for name, value in (("series", series), ("volume", volume)):
+        if value is not None and type(value) is not int:
+            raise InputError(f"{option_prefix}{name} must be a whole number, got {value!r}")
+    file, grid = _open(source, series, f"{option_prefix}series")
+    count = math.prod(file.shape[3:])
+    if count > 1 if volume is None else not 1 <= volume <= count:
+        raise InputError(
+            f"{source}: not a 3D image but {count} volumes of {grid.shape} voxels, in the order of acquisition; "
+            f"choose one of 1 to {count} with {option_prefix}volume"
+        )
+    array = _volumes(file, grid)[..., (volume or 1) - 1]
+    return _scan(array.copy(order="K") if count > 1 else array, grid, str(source))
+
+
+def read_volumes(path: str | Path, series: int | None = None) -> tuple[list[Scan], float]:
+    """Every volume of a 3D or 4D image, and the seconds between them."""
+    file, grid = _open(path, series, "--series")
+    seconds = 1.0
+    if file.header is not None:
+        unit = {"msec": 1e-3, "usec": 1e-6}.get(file.header.get_xyzt_units()[1], 1.0)
+        seconds = float(file.header["pixdim"][4]) * unit
+    return [_scan(array, grid, str(path)) for array in np.moveaxis(_volumes(file, grid), -1, 0)], seconds
+
+
+def read_grid(source: Any, series: int | None = None) -> Grid:
+    """Where an image's voxels lie; of a file, only the header is read."""
+    if not isinstance(source, (str, os.PathLike)):
+        return source if isinstance(source, Grid) else read_scan(source).grid
+    file = ImageFile.open(Path(source), series, "--reference_series")
+    return checked_grid(file.shape, file.affine, str(source))
 
 
 def read_labels(source: Any, role: str = "label map") -> Scan:
@@ -57,76 +82,55 @@ def read_labels(source: Any, role: str = "label map") -> Scan:
     return replace(scan, array=scan.array.astype(np.uint8)) if scan.array.dtype == bool else scan
 
 
-def _from_file(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    if not path.exists():
-        raise InputError(f"{path}: no such file")
-    if path.is_dir() or path.suffix.lower() == ".dcm":
-        raise InputError(f"{path}: folders and DICOM are not read; give a NIfTI, NRRD or MetaImage file")
-    try:
-        # ITK is slow to start, and reads a truncated .nii.gz as zeros.
-        if path.name.lower().endswith((".nii", ".nii.gz")):
-            return _from_nibabel(nibabel.load(path, mmap=False))
-        return _from_itk(_read_with_itk(path))
-    except Exception as error:  # Each decoder has exception types of its own.
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise InputError(f"{path}: not a readable image ({cause})") from error
+def checked_grid(shape: tuple[int, ...], affine: np.ndarray, name: str) -> Grid:
+    """The grid of the first three axes, if ITK could place it."""
+    if len(shape) < 3 or min(shape[:3]) < 2 or affine.shape != (4, 4):
+        raise InputError(f"{name}: not a 3D image with one value per voxel; its shape is {shape}")
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+        raise InputError(f"{name}: its voxel-to-world matrix is singular")
+    if is_sheared(affine):
+        raise InputError(f"{name}: its axes are not perpendicular, as after a gantry tilt; resample it first")
+    return Grid(tuple(int(size) for size in shape[:3]), affine)
 
 
-def _read_with_itk(path: Path) -> Any:
-    import itk
+def _open(path: Any, series: int | None, series_option: str) -> tuple[ImageFile, Grid]:
+    file = ImageFile.open(Path(path), series, series_option)
+    if file.components > 1:
+        raise InputError(f"{path}: it has {file.components} values per voxel, not one, as a color or vector image has")
+    return file, checked_grid(file.shape, file.affine, str(path))
 
-    reader = itk.ImageIOFactory.CreateImageIO(str(path), itk.CommonEnums.IOFileMode_ReadMode)
-    if reader is None:
-        raise ValueError("unknown format")
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    if reader.GetNumberOfComponents() != 1:
-        raise ValueError(f"it has {reader.GetNumberOfComponents()} values per voxel, not one")
-    return itk.imread(str(path))
+
+def _volumes(file: ImageFile, grid: Grid) -> np.ndarray:
+    return file.read().reshape(*grid.shape, -1, order="F")
+
+
+def _scan(array: np.ndarray, grid: Grid, name: str) -> Scan:
+    if array.dtype.kind not in "buif":
+        kind = "colors" if array.dtype.names else array.dtype
+        raise InputError(f"{name}: its voxels are not real numbers but {kind}")
+    return Scan(array.astype(array.dtype.newbyteorder("="), copy=False), grid, name)
 
 
 def _from_object(image: Any, role: str) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(image, MetaTensor):
-        values = image.as_tensor().detach().cpu()
-        while values.ndim > 3 and len(values) == 1:
-            values = values[0]
-        affine = image.affine.cpu().double().squeeze(0).numpy()
-        return values.numpy(), RAS_TO_LPS @ affine if image.meta.get("space") == "LPS" else affine
+    if isinstance(image, Tensor) and hasattr(image, "meta"):  # Importing MetaTensor itself would take seconds.
+        return _from_meta_tensor(image)
     if isinstance(image, SpatialImage):
-        return _from_nibabel(image)
-    if type(image).__module__.startswith("itk"):
-        return _from_itk(image)
+        return np.asarray(image.dataobj), nifti.placement(image)
+    if type(image).__module__.startswith(("itk", "SimpleITK")):
+        from monai_ext.data.itk_images import from_itk
+
+        return from_itk(image)
     raise InputError(f"{role}: expected a path, a MetaTensor, an ITK or a nibabel image, got {type(image).__name__}")
 
 
-def _from_nibabel(image: Any) -> tuple[np.ndarray, np.ndarray]:
-    array = np.asarray(image.dataobj)
-    if not isinstance(image.header, nibabel.Nifti1Header):
-        return array, image.affine
-    # ITK's choice among a NIfTI header's geometries, so that ITK applies the field where it was computed.
-    header = image.header
-    sform, sform_code = header.get_sform(coded=True)
-    if sform_code and (not header["qform_code"] or (sform_code == 1 and not _is_sheared(sform))):
-        affine = sform
-    elif header["qform_code"]:
-        affine = header.get_qform()
-    else:
-        affine = RAS_TO_LPS @ np.diag([*header["pixdim"][1:4], 1.0])
-    scale = _MILLIMETERS_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
-    return array, np.diag([scale, scale, scale, 1.0]) @ affine
+def _from_meta_tensor(image: Any) -> tuple[np.ndarray, np.ndarray]:
+    values = image.as_tensor().detach().cpu()
+    while values.ndim > 3 and len(values) == 1:
+        values = values[0]
+    return values.numpy(), meta_placement(image)
 
 
-def _from_itk(image: Any) -> tuple[np.ndarray, np.ndarray]:
-    import itk
-
-    array = itk.array_from_image(image).T
-    axes = itk.array_from_matrix(image.GetDirection()) * np.array(image.GetSpacing())
-    first_voxel = np.array(image.GetOrigin()) + axes @ np.array(image.GetBufferedRegion().GetIndex())
-    if len(axes) < 3:
-        return array, np.eye(3)
-    return array, RAS_TO_LPS @ from_matvec(axes[:3, :3], first_voxel[:3])
-
-
-def _is_sheared(affine: np.ndarray) -> bool:
-    directions = affine[:3, :3] / np.maximum(voxel_sizes(affine), 1e-12)
-    return not np.allclose(directions.T @ directions, np.eye(3), atol=1e-3)
+def meta_placement(image: Any) -> np.ndarray:
+    """A `MetaTensor`'s matrix to RAS millimeters."""
+    affine = image.affine.cpu().double().squeeze(0).numpy()
+    return np.asarray(RAS_TO_LPS @ affine if image.meta.get("space") == "LPS" else affine)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from monai_ext.data.grid import Grid
-from monai_ext.fields import is_inside, sample
+from monai_ext.fields import is_inside, map_vectors, sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +34,28 @@ class Scan:
             nearest: take the nearest voxel and keep the stored type, rather than interpolate to float32.
         """
         result = np.empty(grid.shape, self.array.dtype if nearest else np.float32, order="F")
-        volume = None if nearest else self.as_tensor()
-        for span, slab in grid.slabs():
-            positions = slab.positions_in(self.grid, field=None if field is None else field[..., span])
-            if volume is None:
-                index = (positions[0] + 0.5).floor().long()
-                values = self.array[tuple(index[a].clamp(0, n - 1).numpy() for a, n in enumerate(self.grid.shape))]
-            else:
-                values = sample(volume, positions)[0, 0].numpy()
-            result[..., span] = np.where(is_inside(positions, self.grid.shape)[0, 0].numpy(), values, 0)
+        for (span, _), slab in zip(grid.slabs(), self.resampled_slabs(grid, field, nearest), strict=True):
+            result[..., span] = slab
         return result
+
+    def resampled_slabs(self, grid: Grid, field: Tensor | None = None, nearest: bool = False) -> Iterator[np.ndarray]:
+        """As `resampled`, for each of `grid.slabs()` in turn."""
+        if field is None and grid.matches(self.grid):
+            yield from (self.array[..., span].astype(self.array.dtype if nearest else "f4") for span, _ in grid.slabs())
+            return
+        source = np.asfortranarray(self.array).ravel("F") if nearest else self.as_tensor()
+        to_own_voxels = torch.tensor(grid.index_map(self.grid), dtype=torch.float32)
+        for span, slab in grid.slabs():
+            # Transposed, the work runs along memory in the order of the files.
+            positions = slab.transposed().positions_in(self.grid)
+            if field is not None:
+                positions += map_vectors(to_own_voxels, field[..., span].permute(0, 1, 4, 3, 2))
+            outside = ~is_inside(positions, self.grid.shape)[0, 0].numpy()
+            if isinstance(source, Tensor):
+                values = sample(source, positions)[0, 0].numpy()
+            else:
+                i, j, k = positions[0].add_(0.5).int()
+                rows, columns, _ = self.grid.shape
+                values = source.take(k.mul_(columns).add_(j).mul_(rows).add_(i).numpy(), mode="clip")
+            np.putmask(values, outside, 0)
+            yield values.T

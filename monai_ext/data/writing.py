@@ -2,50 +2,58 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import nibabel
 import numpy as np
-import torch
-from torch import Tensor
 
-from monai_ext.data.grid import RAS_TO_LPS, Grid
+from monai_ext.data.grid import Grid
+from monai_ext.data.nifti import write_nifti
 from monai_ext.errors import InputError
-from monai_ext.fields import map_vectors
+
+_SCRATCH = ".partial-"
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder whose files move into `folder` only if the block completes."""
+def staged(folder: Path, result: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` only if the block completes.
+
+    `result` names all the files that such a result can have. Those of an earlier one are removed first. The last name
+    is the first to go and the last to arrive, so a result that has that file is whole.
+    """
+    is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
             yield Path(scratch)
-            for file in sorted(Path(scratch).iterdir()):
+            for name in reversed(result):
+                (folder / name).unlink(missing_ok=True)
+            for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name in result[-1:]):
                 file.replace(folder / file.name)
+        is_new = False
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror or error})") from error
+    finally:
+        if is_new and folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
 
 
-def write_image(path: Path, array: np.ndarray, grid: Grid, intent: str = "none") -> None:
-    """Write a NIfTI file whose qform and sform agree, so that every reader places it alike."""
-    if not path.name.lower().endswith((".nii", ".nii.gz")):
-        raise InputError(f"{path.name}: the name must end in .nii or .nii.gz")
-    image = nibabel.Nifti1Image(array, None, dtype=array.dtype)
-    image.set_qform(grid.affine, code="scanner")
-    image.set_sform(grid.affine, code="scanner")
-    image.header.set_xyzt_units("mm")
-    image.header.set_intent(intent)
-    nibabel.save(image, path)
+def remove_leftovers(folder: Path) -> None:
+    """Delete the scratch folders that a killed process left in a folder that nobody else is writing to."""
+    for scratch in folder.glob(_SCRATCH + "*"):
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
-def write_displacement(path: Path, field: Tensor, grid: Grid) -> None:
-    """Write a `(1, 3, I, J, K)` field in voxels of `grid` as ITK's vector image: LPS millimeters, fixed to moving."""
-    to_lps = torch.tensor((RAS_TO_LPS @ grid.affine)[:3, :3], dtype=torch.float32)
-    vectors = np.empty((*grid.shape, 1, 3), np.float32, order="F")
-    for span, _ in grid.slabs():
-        vectors[:, :, span] = map_vectors(to_lps, field[..., span]).permute(2, 3, 4, 0, 1).numpy()
-    write_image(path, vectors, grid, intent="vector")
+def check_not_input(output: str | Path, *inputs: str | Path | None) -> None:
+    """Refuse to write over a file that is being read."""
+    for path in filter(None, inputs):
+        if Path(output).exists() and Path(path).exists() and Path(output).samefile(path):
+            raise InputError(f"{path}: this input would be overwritten; choose another output")
+
+
+def write_image(path: Path, array: np.ndarray, grid: Grid) -> None:
+    """Write a 3D NIfTI file in the array's type."""
+    write_nifti(path, (array[..., span] for span, _ in grid.slabs()), array.dtype, grid)

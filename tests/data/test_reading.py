@@ -75,3 +75,70 @@ def test_a_trailing_dimension_of_one_is_dropped():
 def test_fractional_labels_are_refused():
     with pytest.raises(InputError, match="whole numbers"):
         read_labels(nibabel.Nifti1Image(np.full((3, 3, 3), 0.5), np.eye(4)))
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd", ".mha"])
+def test_upper_case_extensions(suffix, oblique, save, tmp_path):
+    sitk.WriteImage(sitk.ReadImage(save("scan.nii", oblique)), tmp_path / f"lower{suffix}")
+    scan = read_scan((tmp_path / f"lower{suffix}").rename(tmp_path / f"[Ü] 1e3{suffix.upper()}"))
+    assert np.array_equal(scan.array, oblique.array) and scan.grid.matches(oblique.grid)
+
+
+def test_slope_intercept_and_byte_order_are_applied(tmp_path):
+    stored = np.arange(24).reshape(2, 3, 4)
+    image = nibabel.Nifti1Image(stored.astype(">u2"), np.eye(4), nibabel.Nifti1Header(endianness=">"), dtype=">u2")
+    image.header.set_slope_inter(0.5, -1024)
+    nibabel.save(image, tmp_path / "scan.nii.gz")
+    np.testing.assert_array_equal(read_scan(tmp_path / "scan.nii.gz").as_tensor()[0, 0], stored / 2 - 1024)
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd"])
+def test_a_volume_of_a_4d_file_is_chosen_by_number(suffix, tmp_path):
+    values = np.random.default_rng(0).random((3, 4, 5, 6))
+    sitk.WriteImage(sitk.GetImageFromArray(values, isVector=False), tmp_path / f"series{suffix}")
+    with pytest.raises(InputError, match="3 volumes"):
+        read_scan(tmp_path / f"series{suffix}")
+    np.testing.assert_array_equal(read_scan(tmp_path / f"series{suffix}", volume=2).array, values[1].T)
+
+
+def test_damage_inside_a_compressed_file_is_noticed(save, oblique):
+    path = Path(save("scan.nii.gz", oblique))
+    contents = bytearray(path.read_bytes())
+    contents[-6] ^= 1
+    path.write_bytes(contents)
+    with pytest.raises(InputError, match="not a readable image"):
+        read_scan(path)
+
+
+def test_a_singular_affine_is_refused(tmp_path):
+    image = nibabel.Nifti1Image(np.ones((3, 3, 3)), None)
+    image.header.set_sform(np.diag([1, 0, 1, 1]), 1)
+    nibabel.save(image, tmp_path / "flat.nii")
+    with pytest.raises(InputError, match=r"flat\.nii: its voxel-to-world matrix is singular"):
+        read_scan(tmp_path / "flat.nii")
+
+
+def test_a_huge_header_is_refused_under_a_memory_cap(python, tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((2000, 2000, 2000))
+    with (tmp_path / "huge.nii").open("wb") as file:
+        header.write_to(file)
+    (tmp_path / "huge.nrrd").write_text(
+        "NRRD0004\ntype: float\ndimension: 3\nsizes: 2000 2000 2000\nencoding: raw\nendian: little\n\n0"
+    )
+    result = python("-c", CAPPED)
+    assert result.stdout.count("beyond the limit of 512x512x4096") == 2, result.stderr
+
+
+CAPPED = """
+import resource, SimpleITK
+from monai_ext import InputError
+from monai_ext.data import read_scan
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, used + 2**28))
+for name in ("huge.nii", "huge.nrrd"):
+    try:
+        read_scan(name)
+    except InputError as error:
+        print(error)
+"""
