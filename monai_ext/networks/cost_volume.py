@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monai_ext.fields import voxel_grid
-from monai_ext.fields.device import chunk_elements, full_precision
+from monai_ext.fields.correlation import masked_mean
+from monai_ext.fields.device import chunk_elements
+from monai_ext.fields.patch_search import correlate
 from monai_ext.fields.table import VoxelTable
 
 
@@ -52,29 +53,20 @@ class CostVolume(nn.Module):
         # |f - m|^2 - typical is a dot product of these extended features, so the search is a convolution.
         fixed_terms = [-2 * fixed, fixed.square().sum(1, keepdim=True) - typical, torch.ones_like(fixed_mask)]
         moving_terms = [moving, torch.ones_like(moving_mask), moving.square().sum(1, keepdim=True)]
-        margin = self.window_size // 2 * self.step + 1
-        patches = VoxelTable(F.pad(torch.cat(fixed_terms, dim=1) * (fixed_mask / typical), [margin] * 6))
-        windows = VoxelTable(F.pad(torch.cat(moving_terms, dim=1) * moving_mask, [margin] * 6))
+        near, far = (size // 2 * self.step + 1 for size in (self.patch_size, self.window_size))
+        patches = VoxelTable(torch.cat(fixed_terms, dim=1) * (fixed_mask / typical), margin=near)
+        windows = VoxelTable(torch.cat(moving_terms, dim=1) * moving_mask, margin=far)
 
         centers = torch.stack([positions[:, axis].clamp(0, size - 1) for axis, size in enumerate(fixed.shape[2:])], 1)
         in_patch, in_window = (self._cube(size, fixed.device) for size in (self.patch_size, self.window_size))
         per_point = len(fixed) * self.window_size**3 * windows.rows.shape[1]
-        costs = [
-            self._correlate(patches.windows(part, in_patch), windows.windows(part, in_window)).unflatten(
-                0, (len(part), -1)
-            )
-            for part in (centers + margin).split(max(1, chunk_elements(fixed.device) // per_point), dim=2)
-        ]
+        # The backward pass of each chunk fills a gradient as large as the whole table.
+        budget = chunk_elements(fixed.device) * (8 if windows.rows.requires_grad else 1)
+        costs = []
+        for part in centers.split(max(1, budget // per_point), dim=2):
+            sums = correlate(patches.windows(part + near, in_patch), windows.windows(part + far, in_window))
+            costs.append(sums.unflatten(0, (len(part), -1)))
         return torch.cat(costs, dim=1) / self.patch_size**3
-
-    def _correlate(self, patches: Tensor, windows: Tensor) -> Tensor:
-        """Slide each point's patch over its window: `(P^3, N, C)` and `(W^3, N, C)` give `(N, K)`."""
-        _, count, channels = patches.shape
-        kernels = patches.flatten(1).t().reshape(-1, 1, *[self.patch_size] * 3)
-        volume = windows.view(1, *[self.window_size] * 3, -1).movedim(-1, 1)
-        with full_precision(volume):
-            products = F.conv3d(volume, kernels, groups=len(kernels))
-        return products.movedim(1, -1).reshape(-1, count, channels).sum(2).t()
 
     def _cube(self, size: int, device: torch.device | None = None) -> Tensor:
         return (voxel_grid((size,) * 3, device).flatten(2)[0] - size // 2) * self.step
@@ -82,10 +74,5 @@ class CostVolume(nn.Module):
 
 def _typical_mismatch(fixed: Tensor, moving: Tensor, overlap: Tensor) -> Tensor:
     """The mean squared distance as the pair lies, but at least a fifth of what unrelated voxels would give."""
-    weight = overlap / overlap.sum((2, 3, 4), keepdim=True).clamp(min=1e-6)
-
-    def mean_square(values: Tensor) -> Tensor:
-        return (values.square() * weight).sum((1, 2, 3, 4), keepdim=True)
-
-    unrelated = 2 * mean_square(fixed - (fixed * weight).sum((2, 3, 4), keepdim=True))
-    return torch.maximum(mean_square(fixed - moving), 0.2 * unrelated) + 1e-8
+    unrelated = 2 * masked_mean((fixed - masked_mean(fixed, overlap)).square().sum(1, keepdim=True), overlap)
+    return masked_mean((fixed - moving).square().sum(1, keepdim=True), overlap).maximum(0.2 * unrelated) + 1e-8

@@ -11,10 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monai_ext.fields import smooth
+from monai_ext.fields.device import constant
 
 
 class IntensityFeatures(nn.Module):
     """The image itself, as one channel."""
+
+    out_channels = 1
 
     def forward(self, image: Tensor) -> Tensor:
         return image
@@ -27,6 +30,8 @@ class MINDFeatures(nn.Module):
         dilation: the distance in voxels to the six neighbors whose 3x3x3 patches are compared with each other.
         noise: local variation below this share of the image's mean variation counts as flat.
     """
+
+    out_channels = 12
 
     def __init__(self, dilation: int = 1, noise: float = 0.01) -> None:
         super().__init__()
@@ -53,6 +58,8 @@ class MINDFeatures(nn.Module):
 class GradientFeatures(nn.Module):
     """The direction of the intensity gradient: three channels, of about unit length at an edge of any strength."""
 
+    out_channels = 3
+
     def __init__(self, sigma: float = 1.0) -> None:
         super().__init__()
         self.sigma = sigma
@@ -72,11 +79,14 @@ class ConcatFeatures(nn.Module):
         self.extractors = nn.ModuleList(extractors)
         self.weights = tuple(weights)
 
+    @property
+    def out_channels(self) -> int:
+        return sum(int(extractor.out_channels) for extractor in self.extractors)  # type: ignore[arg-type, misc]
+
     def forward(self, image: Tensor) -> Tensor:
         parts = [extractor(image) for extractor in self.extractors]
-        weights = [weight for part, weight in zip(parts, self.weights, strict=True) for _ in range(part.shape[1])]
-        features = torch.cat(parts, dim=1)
-        return features.mul_(features.new_tensor(weights).view(-1, 1, 1, 1))
+        weights = tuple(weight for part, weight in zip(parts, self.weights, strict=True) for _ in range(part.shape[1]))
+        return torch.cat(parts, dim=1).mul_(constant(weights, image.device).view(-1, 1, 1, 1))
 
 
 def _above_noise(variance: Tensor, noise: float = 0.01) -> Tensor:

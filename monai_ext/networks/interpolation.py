@@ -18,13 +18,16 @@ class KernelInterpolation(nn.Module):
 
     Args:
         sigma: the kernel's width in voxels; about the distance between points.
+        tail: the weight of a second kernel, four times as wide. It fills the gaps, so that `sigma` can be a third of
+            the distance between points, and the field follows them closely wherever they crowd.
     """
 
-    def __init__(self, sigma: float = 2.0) -> None:
+    def __init__(self, sigma: float = 2.0, tail: float = 0.0) -> None:
         super().__init__()
         if sigma <= 0:
             raise ValueError(f"sigma must be positive, got {sigma}.")
         self.sigma = sigma
+        self.tail = tail
 
     def forward(self, displacements: Tensor, positions: Tensor, shape: Sequence[int]) -> Tensor:
         """Return a `(B, 3, *shape)` field from `(B, 3, N)` displacements at `(B, 3, N)` positions, all in voxels."""
@@ -35,5 +38,7 @@ class KernelInterpolation(nn.Module):
         values = torch.cat([displacements, torch.ones_like(displacements[:, :1])], dim=1).transpose(1, 2)
         shares = (weights[:, :, None] * values.reshape(-1, 1, 4)).flatten(0, 1)
         sums = table.rows.index_add(0, rows.flatten().long(), shares).view(-1, *lattice, 4).movedim(-1, 1)
-        sums = smooth(sums, [self.sigma * scale for scale in scales])
+        widths = [self.sigma * scale for scale in scales]
+        near = smooth(sums, widths)
+        sums = near + self.tail * smooth(sums, [4 * width for width in widths]) if self.tail else near
         return resize(sums[:, :3] / sums[:, 3:].clamp(min=1e-5), shape)

@@ -31,20 +31,29 @@ class DrivingPoints(NamedTuple):
 
 
 class GridPoints(nn.Module):
-    """A regular grid with about `spacing` voxels between points, each joined to the 26 around it."""
+    """A regular grid with about `spacing` voxels between points, each joined to the 26 around it or to its nearest.
 
-    def __init__(self, spacing: float = 2.0) -> None:
+    Args:
+        spacing: in voxels.
+        neighbors: how many nearest points each is joined to, as the other selectors do, instead of the 26.
+    """
+
+    def __init__(self, spacing: float = 2.0, neighbors: int | None = None) -> None:
         super().__init__()
+        self.neighbors = neighbors
         self.spacing = spacing
 
     def forward(self, pair: Tensor, fixed_features: Tensor, moving_features: Tensor) -> DrivingPoints:
         """Every point selector gets both images, `(B, 2, I, J, K)`, and both feature maps; a grid needs the shape."""
         counts = shrunk_shape(pair.shape[2:], self.spacing)
         index = voxel_grid(counts, pair.device).flatten(2)[0]
+        along_axes = [(index[axis] + 0.5) * (pair.shape[2 + axis] / counts[axis]) - 0.5 for axis in range(3)]
+        positions = torch.stack(along_axes).expand(len(pair), -1, -1)
+        if self.neighbors is not None:
+            return DrivingPoints.with_nearest_neighbors(positions, self.neighbors)
         steps = voxel_grid((3, 3, 3), pair.device).flatten(2)[0] - 1
-        positions = [(index[axis] + 0.5) * (pair.shape[2 + axis] / counts[axis]) - 0.5 for axis in range(3)]
         i, j, k = (index[:, :, None] + steps[:, None]).long()
         exists = (i >= 0) & (i < counts[0]) & (j >= 0) & (j < counts[1]) & (k >= 0) & (k < counts[2])
         itself = torch.arange(index.shape[1], device=pair.device)[:, None]
         neighbors = torch.where(exists, (i * counts[1] + j) * counts[2] + k, itself)
-        return DrivingPoints(torch.stack(positions).expand(len(pair), -1, -1), neighbors.expand(len(pair), -1, -1))
+        return DrivingPoints(positions, neighbors.expand(len(pair), -1, -1))

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from monai_ext.fields import compose, integrate, is_inside, resize, resize_field, shrunk_shape, voxel_grid
-from monai_ext.fields.table import VoxelTable
+from monai_ext.fields.pyramid import Pyramid
+from monai_ext.fields.table import VoxelTable, cat_channels_last
+from monai_ext.networks.base import Match, RegistrationNet
 from monai_ext.networks.cost_volume import CostVolume
 
 
@@ -41,79 +43,77 @@ class MatchingLevel(nn.Module):
         self.downsample = downsample
         self.symmetric = symmetric
 
-    def forward(self, pair: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:
-        """Return a `(B, 3, I, J, K)` velocity in voxels, fixed to moving, on the grid of the inputs."""
+    def forward(self, pair: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor) -> Match:
+        """The match's field is a velocity, on the grid of the inputs."""
         forward = self._one_way(pair, fixed, moving, masks)
         if not self.symmetric:
             return forward
-        return (forward - self._one_way(pair.flip(1), moving, fixed, masks.flip(1))) / 2
+        backward = self._one_way(pair.flip(1), moving, fixed, masks.flip(1))
+        return Match((forward.field - backward.field) / 2, forward.points)
 
-    def _one_way(self, pair: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:
+    def _one_way(self, pair: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor) -> Match:
         points = self.points(pair, fixed, moving)
         candidates = self.cost_volume.displacements
         probabilities = self.regularizer(self.cost_volume(fixed, moving, points.positions, masks), points, candidates)
         expected = torch.stack([(probabilities * along).sum(2) for along in candidates], dim=1)
-        return self.interpolation(expected, points.positions, pair.shape[2:])
+        return Match(self.interpolation(expected, points.positions, pair.shape[2:]), points.positions)
 
 
-class ProbabilisticRegistrationNet(nn.Module):
+class ProbabilisticRegistrationNet(RegistrationNet):
     """Extracts features once, then runs each level on what the levels before it left, warping in between.
 
-    Each level's result is integrated as a velocity and composed with the rest, which keeps the field from folding.
-
     Args:
-        features: `(B, 1, I, J, K) -> (B, C, I, J, K)`, applied to each image.
         levels: coarsest first.
-        gate: `(pair, fixed features, moving features, masks) -> (B, C, 1, 1, 1)`, a weight for each feature channel.
+        integration_steps: each level's result is integrated as a velocity, which keeps the field from folding.
+
+    The other arguments are those of `RegistrationNet`.
     """
 
-    def __init__(self, features: nn.Module, levels: Sequence[MatchingLevel], gate: nn.Module | None = None) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        features: nn.Module,
+        levels: Sequence[MatchingLevel],
+        gate: nn.Module | None = None,
+        anatomy: nn.Module | None = None,
+        anatomy_weight: float = 1.0,
+        anatomy_fade: Sequence[float] | None = None,
+        integration_steps: int = 3,
+    ) -> None:
+        super().__init__(features, gate, anatomy, anatomy_weight, anatomy_fade)
         if not levels:
             raise ValueError("levels must hold at least one MatchingLevel.")
-        self.features = features
         self.levels = nn.ModuleList(levels)
         self.downsamples = [level.downsample for level in levels]
-        self.gate = gate
+        self.integration_steps = integration_steps
 
-    def forward(self, pair: Tensor, masks: Tensor | None = None) -> Tensor:
-        """Register pairs that share a grid.
-
-        Args:
-            pair: `(B, 2, I, J, K)`: the fixed image, then the moving one.
-            masks: the same shape, in [0, 1]: where each image holds data.
-
-        Returns:
-            `(B, 3, I, J, K)` in voxels, such that `moving(x + u(x))` matches `fixed(x)`.
-        """
-        masks = torch.ones_like(pair) if masks is None else masks
-        return self.match(pair, *self.extract_features(pair, masks), masks)
-
-    def extract_features(self, pair: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the fixed and the moving features, which a refinement can use too."""
-        fixed, moving = (self.features(image) for image in pair.split(1, dim=1))
-        if self.gate is None:
-            return fixed, moving
-        weights = self.gate(pair, fixed, moving, masks)
-        return fixed * weights, moving * weights
-
-    def match(self, pair: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:
-        """As `forward`, from features already extracted."""
+    def match(
+        self, pair: Tensor, masks: Tensor, organs: Sequence[Tensor] = (), features: Sequence[Pyramid] = ()
+    ) -> Match:
         finest = shrunk_shape(pair.shape[2:], min(self.downsamples))
+        features = features or [Pyramid(own) for own in self.extract_features(pair, masks, organs)]
         fixed_side, moving_side = (
-            torch.cat([resize(part, finest) for part in (pair[:, side, None], masks[:, side, None], features)], dim=1)
-            for side, features in enumerate((fixed, moving))
+            cat_channels_last(
+                [resize(pair[:, side, None], finest), resize(masks[:, side, None], finest), own.at(finest)]
+            )
+            for side, own in enumerate(features)
         )
-        table = VoxelTable(moving_side)
-        identity = voxel_grid(finest, pair.device)
-        field = torch.zeros_like(identity).expand(len(pair), -1, -1, -1, -1)
+        field = None
         for level, downsample in zip(self.levels, self.downsamples, strict=True):
             shape = shrunk_shape(pair.shape[2:], downsample)
-            positions = identity + field
-            here, there = resize(fixed_side, shape), resize(table(positions).movedim(-1, 1), shape)
-            inside = resize(is_inside(positions, finest), shape)
-            level_pair = torch.cat([here[:, :1], there[:, :1]], dim=1)
-            level_masks = torch.cat([here[:, 1:2], there[:, 1:2] * inside], dim=1)
-            velocity = level(level_pair, here[:, 2:], there[:, 2:], level_masks)
-            field = compose(field, resize_field(integrate(velocity, steps=3), finest))
-        return resize_field(field, pair.shape[2:])
+            here = resize(fixed_side, shape)
+            there = resize(moving_side if field is None else _warped(moving_side, field), shape)
+            level_pair, level_masks = (torch.stack([here[:, part], there[:, part]], dim=1) for part in (0, 1))
+            velocity, points, _ = level(level_pair, here[:, 2:], there[:, 2:], level_masks)
+            step = resize_field(integrate(velocity, self.integration_steps), finest)
+            field = step if field is None else compose(field, step)
+        assert field is not None
+        along_axes = [(points[:, axis] + 0.5) * (size / shape[axis]) - 0.5 for axis, size in enumerate(pair.shape[2:])]
+        return Match(resize_field(field, pair.shape[2:]), torch.stack(along_axes, dim=1))
+
+
+def _warped(side: Tensor, field: Tensor) -> Tensor:
+    """Warp an image, its mask and its features. Each level learns on its own input, so no gradient reaches `field`."""
+    positions = voxel_grid(field.shape[2:], field.device) + field.detach()
+    rows = VoxelTable(side)(positions)
+    rows[..., 1] *= is_inside(positions, field.shape[2:])[:, 0]
+    return rows.movedim(-1, 1)

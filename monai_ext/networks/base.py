@@ -1,0 +1,104 @@
+"""What every registration network offers to the pipeline."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from monai_ext.fields import resize, shrunk_shape, smooth
+from monai_ext.fields.correlation import masked_correlation
+from monai_ext.fields.pyramid import Pyramid
+from monai_ext.fields.table import cat_channels_last
+
+
+class Match(NamedTuple):
+    """What a network found.
+
+    Attributes:
+        field: `(B, 3, I, J, K)` in voxels, fixed to moving.
+        points: any `(B, 3, N)` driving points behind it, in voxels.
+        penalty: any loss of the network's own, such as for quantization.
+    """
+
+    field: Tensor
+    points: Tensor | None = None
+    penalty: Tensor | None = None
+
+
+class RegistrationNet(nn.Module, ABC):
+    """Finds a field, and describes each image by features that a refinement can go on with.
+
+    Args:
+        features: `(B, 1, I, J, K) -> (B, C, I, J, K)`, applied to each image.
+        gate: `(pair, fixed features, moving features, masks) -> (B, C, 1, 1, 1)`, a weight for each of those channels.
+        anatomy: from an image to the probabilities of the background and of each organ. The organs' are appended to
+            the features. A pipeline computes them once for each whole scan, and pre-aligns by them too.
+        anatomy_weight: multiplies them.
+        anatomy_fade: the correlation of the other features at which that weight starts to fall, and at which it is 0.
+            Two scans of one patient show more detail in common than any predicted outline does.
+    """
+
+    def __init__(
+        self,
+        features: nn.Module,
+        gate: nn.Module | None = None,
+        anatomy: nn.Module | None = None,
+        anatomy_weight: float = 1.0,
+        anatomy_fade: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        self.features = features
+        self.gate = gate
+        self.anatomy = anatomy
+        self.anatomy_weight = anatomy_weight
+        self.anatomy_fade = anatomy_fade
+
+    def forward(self, pair: Tensor, masks: Tensor | None = None) -> Tensor:
+        """Register pairs that share a grid.
+
+        Args:
+            pair: `(B, 2, I, J, K)`: the fixed image, then the moving one.
+            masks: the same shape, in [0, 1]: where each image holds data.
+
+        Returns:
+            `(B, 3, I, J, K)` in voxels, such that `moving(x + u(x))` matches `fixed(x)`.
+        """
+        return self.match(pair, torch.ones_like(pair) if masks is None else masks).field
+
+    @abstractmethod
+    def match(
+        self, pair: Tensor, masks: Tensor, organs: Sequence[Tensor] = (), features: Sequence[Pyramid] = ()
+    ) -> Match:
+        """As `forward`. What `find_organs` or `extract_features` has already given is not computed again."""
+
+    def find_organs(self, images: Tensor, masks: Tensor) -> list[Tensor]:
+        """Return `(B, C, I, J, K)` organ probabilities for each channel of `images`; nothing without `anatomy`."""
+        return [self.anatomy(image)[:, 1:] for image in (images * masks).split(1, dim=1)] if self.anatomy else []
+
+    def extract_features(self, pair: Tensor, masks: Tensor, organs: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Return the fixed and the moving features."""
+        sides = [self.features(image) for image in pair.split(1, dim=1)]
+        if self.gate is not None:
+            weights = self.gate(pair, *sides, masks)
+            sides = [features * weights for features in sides]
+        if self.anatomy is None:
+            return sides
+        weight: Tensor | float = self.anatomy_weight
+        if self.anatomy_fade is not None:
+            start, end = self.anatomy_fade
+            weight = weight * ((end - _likeness(sides[0], sides[1], masks)) / (end - start)).clamp(0, 1).view(
+                -1, 1, 1, 1, 1
+            )
+        organs = organs or self.find_organs(pair, masks)
+        return [cat_channels_last([own, found * weight]) for own, found in zip(sides, organs, strict=True)]
+
+
+def _likeness(fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:
+    """Return `(B,)`: the correlation of the features' detail, without the broad shapes that all bodies share."""
+    coarse = shrunk_shape(masks.shape[2:], 3)
+    first, second, overlap = (resize(part.detach(), coarse) for part in (fixed, moving, masks.prod(1, keepdim=True)))
+    return masked_correlation(first - smooth(first, 2.0), second - smooth(second, 2.0), overlap)
