@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from nibabel.affines import apply_affine
+from torch import Tensor
 from tqdm import tqdm
 
-from monai_ext.data import read_scan
+from monai_ext.data import Grid, Scan, read_scan
+from monai_ext.data.grid import RAS_TO_LPS
 from monai_ext.errors import InputError
+from monai_ext.fields.device import choose_device, mixed_precision
+from monai_ext.fields.pyramid import Pyramid
+from monai_ext.inferers.focus import OrganFocus, largest_organ
 from monai_ext.inferers.refinement import Refinement
-from monai_ext.networks import ProbabilisticRegistrationNet
-from monai_ext.registration import Registration
+from monai_ext.inferers.steering import Steering
+from monai_ext.networks import RegistrationNet
+from monai_ext.registration import Registration, join
 from monai_ext.transforms import PreAlignment, Volume, WorkingGrid, match_intensities
 
-
-def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, checked to work; by default CUDA if there is one, otherwise the CPU."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.zeros(1, device=name).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"device {name}: not available here; use cpu, or cuda where there is a GPU") from error
-    return torch.device(name)
+_WHOLE_BODY_VOXELS = 8_000_000
 
 
 class RegistrationPipeline:
@@ -32,21 +32,27 @@ class RegistrationPipeline:
 
     Args:
         network: gives the first field, and the features that the refinement matches.
-        pre_alignment: finds the affine part.
+        pre_alignment: finds the affine part; with `None`, the headers alone place the scans.
         working_grid: chooses the grid for the network and the refinement.
-        refinement: improves the network's field.
+        refinement: improves the network's field; `None` leaves it as it is.
         device: where all of it runs; by default CUDA if there is one.
         progress: show a bar on stderr once a pair has taken two seconds.
+        window: the values that become 0 and 1, such as Hounsfield units; by default each scan's percentiles.
+        anatomy_spacing: the voxel size in millimeters at which the network's `anatomy` was trained.
+        focus: runs the network on a box around one organ, instead of on the working grid.
     """
 
     def __init__(
         self,
-        network: ProbabilisticRegistrationNet,
-        pre_alignment: PreAlignment,
+        network: RegistrationNet,
+        pre_alignment: PreAlignment | None,
         working_grid: WorkingGrid,
-        refinement: Refinement,
+        refinement: Refinement | None,
         device: str | torch.device | None = None,
         progress: bool = True,
+        window: Sequence[float] | None = None,
+        anatomy_spacing: float | None = None,
+        focus: OrganFocus | None = None,
     ) -> None:
         self.device = choose_device(device)
         self.network = network.to(self.device).eval()
@@ -54,31 +60,95 @@ class RegistrationPipeline:
         self.working_grid = working_grid
         self.refinement = refinement
         self.progress = progress
+        self.window = window
+        self.anatomy_grid = WorkingGrid(_WHOLE_BODY_VOXELS, spacing=anatomy_spacing)
+        self.focus = focus
 
     def progress_bar(self, title: str, steps: int) -> tqdm:
         return tqdm(desc=title, total=steps, delay=2, leave=False, disable=not self.progress)
 
     @torch.no_grad()
-    def __call__(self, fixed: Any, moving: Any, fixed_mask: Any = None, moving_mask: Any = None) -> Registration:
-        """Register two images; each argument is anything that `read_scan` accepts."""
-        with self.progress_bar("Registering", 3 + self.refinement.iterations) as bar:
+    def __call__(
+        self,
+        fixed: Any,
+        moving: Any,
+        fixed_mask: Any = None,
+        moving_mask: Any = None,
+        steering: Steering | None = None,
+        stop_after: str | None = None,
+    ) -> Registration:
+        """Register two images; each is anything that `read_scan` accepts. `stop_after` is `"rigid"` or `"affine"`."""
+        if stop_after not in (None, "rigid", "affine"):
+            raise InputError(f"--stop_after must be rigid or affine, got {stop_after!r}")
+        steering = steering or Steering()
+        with self.progress_bar("Registering", 3 + (self.refinement.iterations if self.refinement else 0)) as bar:
             fixed, moving = read_scan(fixed, "fixed image"), read_scan(moving, "moving image")
-            fixed_volume, moving_volume = (
-                Volume.from_scan(scan, None if mask is None else read_scan(mask, f"{role} mask"), self.device)
-                for scan, mask, role in ((fixed, fixed_mask, "fixed"), (moving, moving_mask, "moving"))
+            volumes = self.prepare(fixed, fixed_mask, "fixed"), self.prepare(moving, moving_mask, "moving")
+            labeled = steering.labeled(list(volumes))
+            bar.update()
+
+            affine = self.pre_alignment(*labeled) if self.pre_alignment else np.eye(4)
+            if stop_after:
+                affine = (self.pre_alignment or PreAlignment()).polish(
+                    labeled[0], labeled[1], affine, stop_after == "rigid"
+                )
+            affine = steering.aligned(affine, stop_after)
+            bar.update()
+
+            if stop_after:
+                grid, points = fixed.grid.resized((2, 2, 2)), None
+                field = torch.zeros(1, 3, *grid.shape, device=self.device)
+            else:
+                field, grid, points = self._deform(volumes, labeled, affine, steering, bar.update)
+            return Registration(fixed, moving, join(affine, field, grid, fixed.grid), points, volumes)
+
+    @torch.no_grad()
+    def prepare(self, scan: Scan, mask: Any = None, role: str = "image") -> Volume:
+        """A scan as this bundle sees it, with the organs that its network finds."""
+        mask = None if mask is None else read_scan(mask, f"{role} mask")
+        volume = Volume.from_scan(scan, mask, self.device, self.window)
+        if self.network.anatomy is None:
+            return volume
+        # Organs are recognized by their surroundings, which a mask would hide.
+        whole = volume if mask is None else Volume.from_scan(scan, None, self.device, self.window)
+        grid = self.anatomy_grid(whole, whole)
+        image, known = whole.resampled(grid)
+        with mixed_precision(self.device):
+            [organs] = self.network.find_organs(image, known)
+        return replace(volume, organs=Volume(largest_organ(organs) if self.focus else organs, known, grid))
+
+    def _deform(
+        self,
+        volumes: Sequence[Volume],
+        labeled: Sequence[Volume],
+        affine: np.ndarray,
+        steering: Steering,
+        on_step: Callable[[], object],
+    ) -> tuple[Tensor, Grid, np.ndarray | None]:
+        """Return the field, in voxels of the working grid; that grid; and any driving points in LPS millimeters."""
+        volumes, labeled = ([fixed, moving.moved(np.linalg.inv(affine))] for fixed, moving in (volumes, labeled))
+        grid = self.working_grid(*volumes)
+        pair, masks, organs = _stack(volumes, grid)
+        with mixed_precision(self.device):
+            features = (
+                [Pyramid(own) for own in self.network.extract_features(pair, masks, organs)] if self.refinement else []
             )
-            bar.update()
+            if self.focus is None:
+                field, points, _ = self.network.match(pair, masks, organs, features)
+            else:
+                box = self.focus.box(volumes[0])
+                field, points = self.focus.extend(self.network.match(*_stack(volumes, box)).field, box, grid), None
+        on_step()
 
-            affine = self.pre_alignment(fixed_volume, moving_volume)
-            grid = self.working_grid(fixed_volume, moving_volume.moved(np.linalg.inv(affine)))
-            sides = fixed_volume.resampled(grid), moving_volume.resampled(grid.moved(affine))
-            pair, masks = (torch.cat(parts, dim=1) for parts in zip(*sides, strict=True))
-            pair = match_intensities(pair, masks)
-            bar.update()
+        field = steering.pulled(field, grid, affine)
+        if self.refinement:
+            refinement, features = steering.with_labels(self.refinement, features, labeled, grid)
+            field = steering.pulled(refinement(field, features[0], features[1], masks, on_step=on_step), grid, affine)
+        places = None if points is None else apply_affine(RAS_TO_LPS @ grid.affine, points[0].t().cpu().numpy())
+        return field, grid, places
 
-            features = self.network.extract_features(pair, masks)
-            field = self.network.match(pair, *features, masks)
-            bar.update()
 
-            field = self.refinement(field, *features, masks, on_step=bar.update)
-            return Registration.from_working_grid(fixed, moving, affine, field, grid)
+def _stack(volumes: Sequence[Volume], grid: Grid) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """The pair, its masks and its organs on one grid, as a network takes them."""
+    pair, masks = (torch.cat(parts, dim=1) for parts in zip(*(one.resampled(grid) for one in volumes), strict=True))
+    return match_intensities(pair, masks), masks, [one.organs.resampled(grid)[0] for one in volumes if one.organs]

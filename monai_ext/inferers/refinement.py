@@ -10,6 +10,7 @@ from torch import Tensor
 
 from monai_ext.fields import compose, laplacian, resize, resize_field, shrunk_shape, smooth, unfold, voxel_grid
 from monai_ext.fields.mismatch import FeatureMismatch, robust_weights, usual_distance
+from monai_ext.fields.pyramid import Pyramid
 
 _MOMENTUM, _VARIANCE_MEMORY = 0.4, 0.99
 _WEAK_GRADIENT = 0.02
@@ -46,7 +47,7 @@ class RefinementStage:
 
 class Refinement:
     """Matches features by small, smooth Adam steps. Each is composed with the field, so folds hardly arise, and
-    any that do are smoothed away at the end.
+    any that do are smoothed away after each stage.
 
     Args:
         stages: coarsest first.
@@ -63,7 +64,12 @@ class Refinement:
 
     @torch.no_grad()
     def __call__(
-        self, field: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor, on_step: Callable[[], object] = lambda: None
+        self,
+        field: Tensor,
+        fixed: Tensor | Pyramid,
+        moving: Tensor | Pyramid,
+        masks: Tensor,
+        on_step: Callable[[], object] = lambda: None,
     ) -> Tensor:
         """Return the refined field.
 
@@ -74,13 +80,13 @@ class Refinement:
             masks: `(B, 2, I, J, K)` in [0, 1], fixed and moving.
             on_step: called after each step.
         """
-        shape = field.shape[2:]
+        shape, fixed, moving = field.shape[2:], Pyramid.of(fixed), Pyramid.of(moving)
         control = resize_field(field, shrunk_shape(shape, self.control_spacing))
         for stage in self.stages:
             level = shrunk_shape(shape, stage.downsample)
-            mismatch = FeatureMismatch(resize(fixed, level), resize(moving, level), *resize(masks, level).split(1, 1))
-            control = self._descend(control, mismatch, stage, on_step)
-        return resize_field(unfold(control), shape)
+            mismatch = FeatureMismatch(fixed.at(level), moving.at(level), *resize(masks, level).split(1, 1))
+            control = unfold(self._descend(control, mismatch, stage, on_step))
+        return resize_field(control, shape)
 
     def _descend(
         self, control: Tensor, mismatch: FeatureMismatch, stage: RefinementStage, on_step: Callable[[], object]

@@ -2,25 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from monai_ext.data import Scan
+from monai_ext.errors import InputError
 from monai_ext.fields.correlation import masked_correlation
 
 _SAMPLES = 100_000
 
 
-def to_unit_range(values: np.ndarray, usable: np.ndarray) -> Tensor:
-    """Map the 0.5th to the 99.5th percentile of the usable voxels to [0, 1], clipping the rest."""
+def clip_to_window(scan: Scan, window: Sequence[float]) -> Scan:
+    """Clip a scan to the range that a bundle was trained on, and refuse one whose values are on another scale."""
+    low, high = window
+    lowest, highest = np.fmin.reduce(scan.array, axis=None), np.fmax.reduce(scan.array, axis=None)
+    if min(highest, high) - max(lowest, low) < (high - low) / 8 or low < 0 <= lowest:
+        raise InputError(
+            f"{scan.name}: its values run from {lowest:g} to {highest:g}, which is not the scale that this bundle "
+            f"reads ({low:g} to {high:g}); a CT scan has to be in Hounsfield units"
+        )
+    return replace(scan, array=scan.array.astype(np.float32).clip(low, high))
+
+
+def to_unit_range(values: np.ndarray, usable: np.ndarray, window: Sequence[float] | None = None) -> Tensor:
+    """Map `window`, or else the 0.5th to the 99.5th percentile of the usable voxels, to [0, 1], clipping the rest."""
+    low, high = window or _usual_range(values, usable)
+    image = torch.from_numpy(np.array(values, dtype=np.float32))
+    return image.sub_(low).div_(high - low).nan_to_num_(0).clamp_(0, 1)
+
+
+def _usual_range(values: np.ndarray, usable: np.ndarray) -> tuple[float, float]:
     stride = max(1, int((np.count_nonzero(usable) / _SAMPLES) ** (1 / 3)))
     lattice = (slice(None, None, stride),) * 3
     drawn = values[lattice][usable[lattice]]
     low, high = np.percentile(drawn.astype(np.float64), [0.5, 99.5]) if drawn.size else (0.0, 0.0)
     if high <= low:  # A sparse image: nearly all of it is background.
         low, high = float(values[usable].min()), float(values[usable].max())
-    image = torch.from_numpy(np.array(values, dtype=np.float32))
-    return image.sub_(low).div_(high - low).nan_to_num_(0).clamp_(0, 1)
+    return low, high
 
 
 def match_intensities(pair: Tensor, masks: Tensor) -> Tensor:

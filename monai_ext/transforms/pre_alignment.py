@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import torch
-from nibabel.affines import from_matvec
+from nibabel.affines import apply_affine, from_matvec
 from torch import Tensor
 
 from monai_ext.data import Grid
@@ -18,6 +20,8 @@ from monai_ext.transforms.working_grid import WorkingGrid
 _LARGER_SCAN_ALLOWANCE = 10
 _SMALLEST_OVERLAP = 0.05
 _MAX_FITS, _USEFUL_GAIN = 4, 1.05
+_RIGID, _FREE = 1e4, 0.1
+"""Stiffnesses."""
 _CLOSE_MATCH, _DECISIVE_GAIN = 0.55, 1.4
 
 
@@ -32,17 +36,22 @@ class PreAlignment:
         bonus: how much better another place has to correlate to overrule the headers. A vague match, as between
             bodies of unlike size, is then left to the deformable steps.
         stiffness: the fit's resistance to scaling and shearing.
+        organ_weight: of a volume's organ probabilities, if it has them, beside its MIND features.
     """
 
-    def __init__(self, voxels: int = 12_000, bonus: float = 0.14, stiffness: float = 10.0) -> None:
+    def __init__(
+        self, voxels: int = 12_000, bonus: float = 0.14, stiffness: float = 10.0, organ_weight: float = 3.0
+    ) -> None:
         self.voxels = voxels
         self.bonus = bonus
         self.stiffness = stiffness
+        self.organ_weight = organ_weight
         self.features = MINDFeatures()
 
     @torch.no_grad()
     def __call__(self, fixed: Volume, moving: Volume) -> np.ndarray:
         """Return the 4x4 matrix that takes a point of the fixed scan to the moving scan, in RAS millimeters."""
+        fixed, moving = (self._with_coarse_organs(volume) for volume in (fixed, moving))
         transform = translation = self._best_translation(fixed, moving)
         grid = WorkingGrid(self.voxels)(fixed, moving.moved(np.linalg.inv(translation)))
         fixed_features, fixed_mask = self._describe(fixed, grid)
@@ -58,6 +67,25 @@ class PreAlignment:
         # Between unlike bodies, a slight gain comes from turning toward some structures at the cost of others.
         is_convincing = scores[-1] > min(_CLOSE_MATCH, _DECISIVE_GAIN * abs(scores[0]))
         return transform if is_convincing else translation
+
+    @torch.no_grad()
+    def polish(self, fixed: Volume, moving: Volume, transform: np.ndarray, rigid: bool) -> np.ndarray:
+        """Fit a rigid or a free affine transform on finer grids, for when no deformation is to follow."""
+        for voxels in (self.voxels, self.voxels, 8 * self.voxels, 8 * self.voxels, None):
+            if rigid:
+                left, _, right = np.linalg.svd(transform[:3, :3])
+                center = fixed.grid.center
+                transform = from_matvec(left @ right, apply_affine(transform, center) - left @ right @ center)
+            if voxels is None:
+                break
+            grid = WorkingGrid(voxels)(fixed, moving.moved(np.linalg.inv(transform)))
+            (here, here_mask), (there, there_mask) = (
+                self._describe(fixed, grid),
+                self._describe(moving, grid.moved(transform)),
+            )
+            correction = fit_affine(here, there, here_mask, there_mask, _RIGID if rigid else _FREE)
+            transform = transform @ grid.affine @ correction.cpu().numpy() @ np.linalg.inv(grid.affine)
+        return transform
 
     def _best_translation(self, fixed: Volume, moving: Volume) -> np.ndarray:
         smaller, larger = sorted([fixed.grid.volume, moving.grid.volume])
@@ -82,4 +110,13 @@ class PreAlignment:
     def _describe(self, volume: Volume, grid: Grid) -> tuple[Tensor, Tensor]:
         """Features and mask on `grid`, pooled from twice its resolution so that thin slabs keep their structure."""
         image, mask = volume.resampled(grid.resized([2 * size for size in grid.shape]))
-        return resize(self.features(image), grid.shape), resize(mask, grid.shape)
+        features = resize(self.features(image), grid.shape)
+        if volume.organs is not None:
+            organs, known = volume.organs.resampled(grid)
+            features = torch.cat([features, organs * (known * self.organ_weight)], dim=1)
+        return features, resize(mask, grid.shape)
+
+    def _with_coarse_organs(self, volume: Volume) -> Volume:
+        """Their many channels are read several times, so they are averaged once."""
+        spacing = np.cbrt(volume.grid.volume / self.voxels)
+        return replace(volume, organs=volume.organs and volume.organs.reduced(spacing))

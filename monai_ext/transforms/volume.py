@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,8 @@ from torch import Tensor
 from monai_ext.data import Grid, Scan
 from monai_ext.errors import InputError
 from monai_ext.fields import is_inside, resize, sample, shrunk_shape
-from monai_ext.transforms.intensity import to_unit_range
+from monai_ext.fields.table import VoxelTable
+from monai_ext.transforms.intensity import clip_to_window, to_unit_range
 
 _MAX_VOXELS = 8_000_000
 _BELOW_AIR = -1500
@@ -20,23 +22,38 @@ _BELOW_AIR = -1500
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """An image in [0, 1] and the mask of where it holds data, both `(1, 1, I, J, K)`, with their grid."""
+    """A `(1, C, I, J, K)` image in [0, 1], the `(1, 1, I, J, K)` mask of where it holds data, and their grid.
+
+    `organs` are the probabilities that a network found in it, on a grid of their own.
+    """
 
     image: Tensor
     mask: Tensor
     grid: Grid
+    organs: Volume | None = None
 
     @classmethod
-    def from_scan(cls, scan: Scan, mask: Scan | None = None, device: torch.device | None = None) -> Volume:
-        """Leave out padding, non-finite voxels and whatever lies outside `mask`, which may have a grid of its own."""
+    def from_scan(
+        cls,
+        scan: Scan,
+        mask: Scan | None = None,
+        device: torch.device | None = None,
+        window: Sequence[float] | None = None,
+    ) -> Volume:
+        """Leave out padding, non-finite voxels and whatever lies outside `mask`, which may have a grid of its own.
+
+        `window` gives the values that become 0 and 1, such as Hounsfield units; without it, percentiles do.
+        """
         usable = _usable_voxels(scan, mask)
+        if window is not None:
+            scan = clip_to_window(scan, window)
         box = _content_box(scan.array, usable)
         grid = scan.grid.box([span.start for span in box], [span.stop for span in box])
         values, usable = scan.array[box], usable[box]
         if _is_flat(values, usable):
             raise InputError(f"{scan.name}: the image is blank" + (f" inside {mask.name}" if mask else ""))
         weight = torch.from_numpy(usable).float()[None, None]
-        image = to_unit_range(values, usable)[None, None].mul_(weight)
+        image = to_unit_range(values, usable, window)[None, None].mul_(weight)
 
         shape = _shape_at(grid, (grid.volume / _MAX_VOXELS) ** (1 / 3))
         image, weight = (resize(part, shape).to(device).contiguous() for part in (image, weight))
@@ -56,17 +73,30 @@ class Volume:
 
     def moved(self, transform: np.ndarray) -> Volume:
         """The same voxels after a 4x4 transform of RAS millimeters."""
-        return Volume(self.image, self.mask, self.grid.moved(transform))
+        return Volume(self.image, self.mask, self.grid.moved(transform), self.organs and self.organs.moved(transform))
+
+    def reduced(self, spacing: float) -> Volume:
+        """Averaged along each axis that is much finer than `spacing` millimeters, so that sampling does not alias."""
+        shape = _shape_at(self.grid, spacing / 1.5)
+        return Volume(resize(self.image, shape), resize(self.mask, shape), self.grid.resized(shape), self.organs)
 
     def resampled(self, grid: Grid, field: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the image and the mask on `grid`, averaged first if that is much coarser than this volume.
 
         With a `(1, 3, *grid.shape)` field in voxels of `grid`, they are read at `x + field(x)`.
         """
-        shape = _shape_at(self.grid, grid.spacing.min() / 1.5)
-        positions = grid.positions_in(self.grid.resized(shape), self.image.device, field)
-        image, mask = sample(resize(torch.cat([self.image, self.mask], dim=1), shape), positions).split(1, dim=1)
-        return image, mask * is_inside(positions, shape)
+        return self.reduced(grid.spacing.min()).sampled(grid, field)
+
+    def sampled(self, grid: Grid, field: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """As `resampled`, without averaging."""
+        if field is None and grid.matches(self.grid):
+            return self.image, self.mask
+        positions = grid.positions_in(self.grid, self.image.device, field)
+        if self.image.shape[1] > 1:
+            image, mask = VoxelTable(self.image)(positions).movedim(-1, 1), sample(self.mask, positions)
+        else:
+            image, mask = sample(torch.cat([self.image, self.mask], dim=1), positions).split(1, dim=1)
+        return image, mask * is_inside(positions, self.grid.shape)
 
 
 def _shape_at(grid: Grid, spacing: float) -> tuple[int, ...]:

@@ -17,13 +17,15 @@ class WorkingGrid:
     Args:
         max_voxels: bounds time and memory.
         margin: how far the grid reaches beyond the shared region where either scan goes on, as a share of its size.
+        spacing: the voxel size in millimeters that a network was trained at, to use instead of the fixed scan's.
     """
 
-    def __init__(self, max_voxels: int = 1_000_000, margin: float = 0.1) -> None:
+    def __init__(self, max_voxels: int = 1_000_000, margin: float = 0.1, spacing: float | None = None) -> None:
         if max_voxels < 64 or margin < 0:
             raise ValueError(f"max_voxels must be at least 64 and margin not negative, got {max_voxels} and {margin}.")
         self.max_voxels = max_voxels
         self.margin = margin
+        self.spacing = spacing
 
     def __call__(self, fixed: Volume, moving: Volume) -> Grid:
         """`moving` is the moving scan after pre-alignment."""
@@ -36,4 +38,4 @@ class WorkingGrid:
         low = np.round(np.maximum(lows.max(0) - margin, body_lows.min(0)) + 0.5) - 0.5
         high = np.round(np.minimum(highs.min(0) + margin, body_highs.max(0)) + 0.5) - 0.5
         affordable = np.cbrt(np.prod(np.maximum(high - low, 1) * axes.spacing) / self.max_voxels)
-        return axes.covering(low, high, max(affordable, axes.spacing.min()))
+        return axes.covering(low, high, max(affordable, self.spacing or axes.spacing.min()))

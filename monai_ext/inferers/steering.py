@@ -1,0 +1,110 @@
+"""Letting a user's labels and landmarks steer a registration."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from nibabel.affines import apply_affine, from_matvec
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from monai_ext.data import Grid, Scan
+from monai_ext.data.grid import RAS_TO_LPS
+from monai_ext.errors import InputError
+from monai_ext.fields import compose, resize_field, sample, shrunk_shape, smooth, unfold, voxel_grid
+from monai_ext.fields.device import full_precision
+from monai_ext.fields.pyramid import Pyramid
+from monai_ext.inferers.refinement import Refinement, RefinementStage
+from monai_ext.transforms import Volume, WorkingGrid
+
+_LABEL_CHANNELS, _LABEL_WEIGHT = 16, 6.0
+_LABEL_STAGES = (RefinementStage(4, 12, 4.0, 5.0, 0.02, 0.002), RefinementStage(2, 12, 2.0, 2.5, 0.02, 0.002))
+_LANDMARK_ROUNDS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Steering:
+    """Either or both of the fixed and the moving label map, and the fixed and the moving `(N, 3)` LPS points."""
+
+    labels: tuple[Scan, Scan] | None = None
+    landmarks: tuple[np.ndarray, np.ndarray] | None = None
+
+    def labeled(self, volumes: list[Volume]) -> list[Volume]:
+        """The volumes with the labels that both maps hold as their organs."""
+        if self.labels is None:
+            return volumes
+        ids = np.setdiff1d(np.intersect1d(self.labels[0].array, self.labels[1].array), 0)
+        if not len(ids):
+            raise InputError(f"{self.labels[0].name} and {self.labels[1].name} have no label in common to steer by")
+        return [
+            replace(one, organs=_one_hot(labels, ids, one)) for one, labels in zip(volumes, self.labels, strict=True)
+        ]
+
+    def aligned(self, affine: np.ndarray, kind: str | None) -> np.ndarray:
+        """Correct a 4x4 pre-alignment in RAS millimeters by the landmarks; `kind` may ask for an `"affine"` fit."""
+        if self.landmarks is None:
+            return affine
+        fixed, moving = (points @ RAS_TO_LPS[:3, :3] for points in self.landmarks)
+        here, there = fixed - fixed.mean(0), moving - moving.mean(0)
+        linear, rank = affine[:3, :3], np.linalg.matrix_rank(here, tol=2.0)
+        if kind == "affine" and rank == 3:
+            linear = np.linalg.lstsq(here, there)[0].T
+        elif rank >= 2:
+            turn = Rotation.align_vectors(there, here)[0].as_matrix()
+            # A few points say less about rotation than whole images do, unless the images were misread.
+            if kind or np.linalg.norm(here @ turn.T - there) < 0.5 * np.linalg.norm(here @ linear.T - there):
+                linear = turn
+        return np.asarray(from_matvec(linear, moving.mean(0) - linear @ fixed.mean(0)))
+
+    def with_labels(
+        self, refinement: Refinement, features: list[Pyramid], volumes: list[Volume], grid: Grid
+    ) -> tuple[Refinement, list[Pyramid]]:
+        """A refinement that starts coarser, and features that include the `labeled` volumes' labels."""
+        if self.labels is None:
+            return refinement, features
+        labels = [volume.organs.resampled(grid)[0] * _LABEL_WEIGHT for volume in volumes if volume.organs]
+        longer = Refinement([*_LABEL_STAGES, *refinement.stages], refinement.control_spacing)
+        return longer, [Pyramid(torch.cat([own.volume, more], 1)) for own, more in zip(features, labels, strict=True)]
+
+    def pulled(self, field: Tensor, grid: Grid, affine: np.ndarray) -> Tensor:
+        """Bend a `(1, 3, I, J, K)` field in voxels of `grid` until it, followed by `affine`, joins the landmarks."""
+        if self.landmarks is None:
+            return field
+        coarse = grid.resized(shrunk_shape(grid.shape, 2))
+        places, targets = (
+            field.new_tensor(apply_affine(np.linalg.inv(RAS_TO_LPS @ one.affine), points))
+            for one, points in zip((coarse, coarse.moved(affine)), self.landmarks, strict=True)
+        )
+        control = resize_field(field, coarse.shape)
+        for _ in range(_LANDMARK_ROUNDS):
+            reached = places + sample(control, places.t()[None])[0].t()
+            control = compose(_smooth_step(reached, targets - reached, coarse.shape), control)
+        change = unfold(control) - resize_field(field, coarse.shape)
+        return field + resize_field(change, grid.shape)
+
+
+def _one_hot(labels: Scan, ids: np.ndarray, volume: Volume) -> Volume:
+    grid = WorkingGrid()(volume, volume)
+    values = labels.resampled(grid, nearest=True)
+    count = min(len(ids), _LABEL_CHANNELS)
+    channels = torch.from_numpy(np.where(np.isin(values, ids), np.searchsorted(ids, values) % count, -1))
+    maps = smooth((channels == torch.arange(count).view(-1, 1, 1, 1)).to(volume.image.device).float()[None], 0.6)
+    return Volume(maps, torch.ones_like(maps[:, :1]), grid)
+
+
+def _smooth_step(places: Tensor, errors: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Return a `(1, 3, *shape)` field of Gaussian bumps that removes most of `(N, 3)` errors at `(N, 3)` places."""
+    longest = errors.norm(dim=1).max()
+    sigma = (2 * longest).clamp(min=3)  # Wide enough not to fold.
+    with full_precision(places):
+        kernel = torch.exp(-torch.cdist(places, places).square() / (2 * sigma**2))
+        weights = torch.linalg.solve(kernel + 0.05 * torch.eye(len(places), device=places.device), 0.7 * errors)
+        i, j, k = (
+            torch.exp(
+                -(voxel_grid((size, 1, 1), places.device)[0, 0, :, 0] - places[:, axis]).square() / (2 * sigma**2)
+            )
+            for axis, size in enumerate(shape)
+        )
+        return torch.einsum("cin,jkn->cijk", weights.t()[:, None] * i, j[:, None] * k)[None]
