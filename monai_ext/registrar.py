@@ -8,29 +8,19 @@ from typing import Any
 import torch
 from monai.bundle import ConfigParser
 
-from monai_ext.errors import InputError
+from monai_ext.bundle_files import INFERENCE, find_bundle, read_json
+from monai_ext.errors import InputError, unwrap_input_error
+from monai_ext.fields.device import choose_device
 from monai_ext.inferers import RegistrationPipeline
-from monai_ext.inferers.pipeline import choose_device
+from monai_ext.inputs import PairInputs
 from monai_ext.registration import Registration
 
-_CONFIG = Path("configs", "inference.json")
 
-
-def find_bundle(bundle: str | Path) -> Path:
-    """Return the folder of a shipped bundle, given its bare name, or of any other, given its path."""
-    package = Path(__file__).parent
-    # A wheel holds the bundles inside the package; a checkout holds them beside it.
-    home = package / "bundles" if (package / "bundles").is_dir() else package.parent / "bundles"
-    shipped = {folder.name: folder for folder in sorted(home.iterdir()) if (folder / _CONFIG).is_file()}
-    if isinstance(bundle, str) and bundle in shipped:
-        if Path(bundle, _CONFIG).is_file() and not shipped[bundle].samefile(bundle):
-            raise InputError(
-                f"bundle {bundle}: both a shipped bundle and a folder here; write ./{bundle} for the folder"
-            )
-        return shipped[bundle]
-    if not Path(bundle, _CONFIG).is_file():
-        raise InputError(f"bundle {bundle}: neither one of {', '.join(shipped)} nor a folder with {_CONFIG}")
-    return Path(bundle)
+def build_pipeline(config: dict[str, Any], **settings: Any) -> RegistrationPipeline:
+    """Build the pipeline that an inference config declares, with some of its settings replaced."""
+    with unwrap_input_error(), torch.random.fork_rng(devices=[]):  # Making layers draws random numbers.
+        pipeline: RegistrationPipeline = ConfigParser(config | settings).get_parsed_content("pipeline")
+    return pipeline
 
 
 class Registrar:
@@ -40,28 +30,55 @@ class Registrar:
         bundle: the name of a shipped bundle, or a bundle's folder. A bundle's config is code: use only one you trust.
         device: such as `"cpu"` or `"cuda:1"`; by default CUDA if there is one.
         progress: show a bar on stderr once a pair has taken two seconds.
+        settings: replace top-level values of the bundle's `inference.json`, such as `refine=False`.
 
     Raises:
-        InputError: for an unknown bundle or device.
+        InputError: for an unknown bundle, device or setting, or weights that do not fit.
     """
 
     def __init__(
-        self, bundle: str | Path = "general", device: str | torch.device | None = None, progress: bool = True
+        self,
+        bundle: str | Path = "general",
+        device: str | torch.device | None = None,
+        progress: bool = True,
+        **settings: Any,
     ) -> None:
         root = find_bundle(bundle).resolve()
-        parser = ConfigParser()
-        parser.read_config(root / _CONFIG)
-        parser.update({"bundle_root": str(root), "progress": progress})
+        config = read_json(root / INFERENCE)
+        for name in settings:
+            if name not in config or name in config.get("job", ()):
+                raise InputError(f"{name}: not a setting of the bundle {bundle}")
         if device is not None:
-            parser["device"] = str(choose_device(device))
-        self.pipeline: RegistrationPipeline = parser.get_parsed_content("pipeline")
+            settings["device"] = str(choose_device(device))
+        self.pipeline = build_pipeline(config, bundle_root=str(root), progress=progress, **settings)
 
-    def __call__(self, fixed: Any, moving: Any, fixed_mask: Any = None, moving_mask: Any = None) -> Registration:
+    def __call__(
+        self,
+        fixed: Any,
+        moving: Any,
+        fixed_mask: Any = None,
+        moving_mask: Any = None,
+        *,
+        steer_labels: tuple[Any, Any] | None = None,
+        steer_landmarks: tuple[Any, Any] | None = None,
+        stop_after: str | None = None,
+    ) -> Registration:
         """Register `moving` to `fixed`. Each image is a path, a `MetaTensor`, an ITK image or a nibabel image.
 
-        Only voxels where an image's mask is positive steer the result.
+        Args:
+            fixed: the scan whose grid the result is on.
+            moving: the scan that is warped.
+            fixed_mask: only voxels where it is positive steer the result.
+            moving_mask: the same for the moving scan.
+            steer_labels: the fixed and the moving label map, to be aligned too.
+            steer_landmarks: the fixed and the moving points, as files or `(N, 3)` in LPS millimeters, to be joined.
+            stop_after: `"rigid"` or `"affine"`.
 
         Raises:
-            InputError: for an image that cannot be used.
+            InputError: for an input that cannot be used.
         """
-        return self.pipeline(fixed, moving, fixed_mask, moving_mask)
+        labels, landmarks = steer_labels or (None, None), steer_landmarks or (None, None)
+        given = PairInputs.read(fixed, moving, labels[0], labels[1], fixed_mask, moving_mask, *landmarks)
+        steer = "both" if steer_labels and steer_landmarks else "labels" if steer_labels else "landmarks"
+        steering = given.steering(steer if steer_labels or steer_landmarks else None)
+        return self.pipeline(given.fixed, given.moving, given.fixed_mask, given.moving_mask, steering, stop_after)

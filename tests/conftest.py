@@ -1,9 +1,15 @@
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 import torch
 
 from monai_ext import Registrar
+from monai_ext.cli import main
 from monai_ext.data.phantom import make_phantom
 from monai_ext.data.writing import write_image
+from tests.helpers import ROOT, rigid
 
 
 @pytest.fixture(autouse=True)
@@ -28,3 +34,38 @@ def save(tmp_path):
         return str(tmp_path / name)
 
     return write
+
+
+@pytest.fixture
+def python(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    return lambda *words: subprocess.run(
+        [sys.executable, *map(str, words)], cwd=tmp_path, capture_output=True, text=True
+    )
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line in this process, and returns what it printed."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["monai-ext", *map(str, words)])
+        main()
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """Five small subjects in `images/` and `labels/`, each with its own size and place, and label ids of a user's."""
+    folder = tmp_path_factory.mktemp("cohort")
+    for kind in ("images", "labels"):
+        (folder / kind).mkdir()
+    for number in range(5):
+        subject = make_phantom((24 + number, 22, 20), spacing=4.0, seed=number)
+        grid = subject.fixed.grid.moved(rigid(shift=(3 * number, 0, 0)))
+        ids = np.array([0, 7, 20, 300, 301], np.int16)[subject.fixed_label.array]
+        write_image(folder / f"images/s{number}.nii.gz", subject.fixed.array - 200, grid)
+        write_image(folder / f"labels/s{number}.nii.gz", ids, grid)
+    return folder

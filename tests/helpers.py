@@ -1,7 +1,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+import monai.bundle
 import numpy as np
+import pytest
 import torch
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
@@ -11,6 +13,35 @@ from monai_ext.data.grid import RAS_TO_LPS
 from monai_ext.fields import smooth
 
 ROOT = Path(__file__).parent.parent
+DATA = ROOT.parent / "shared/data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs the real scans")
+BUNDLES = ("general", "abdomen_ct", "abdomen_mr", "prostate_mr")
+_BRIEF = {"max_epochs": 1, "steps_per_epoch": 2, "patch_shape": [16, 16, 16], "num_workers": 0, "device": "cpu"}
+_ABDOMEN = _BRIEF | {"pair_shape": [18, 18, 18], "anatomy#channels": [8, 8, 8, 8]}
+_PROSTATE = _BRIEF | {"box_shape": [16, 16, 16], "channels": [8, 8, 8, 8], "collaborative_codes": 4}
+TINY = {
+    "abdomen_ct": _ABDOMEN,
+    "abdomen_mr": _ABDOMEN,
+    "prostate_mr": _PROSTATE | {"spacing": 4.0, "box_spacing": 4.0, "anatomy_spacing": 4.0},
+}
+"""Overrides for a training of a few seconds."""
+
+
+def configs(bundle, *names):
+    folder = ROOT / "bundles" / bundle if isinstance(bundle, str) else bundle
+    return [str(folder / f"configs/{name}.json") for name in names]
+
+
+def train(bundle, data, run, overlays=(), **overrides):
+    """Returns the trained weights."""
+    files = configs(bundle, "train", *overlays)
+    settings = TINY.get(bundle, {}) | overrides
+    monai.bundle.run("training", config_file=files, dataset_dir=str(data), output_dir=str(run), **settings)
+    return torch.load(run / "models/model.pt")
+
+
+def as_options(settings):
+    return [word for name, value in settings.items() for word in (f"--{name}", str(value))]
 
 
 def smooth_noise(*shape, sigma=2.0, size=1.0):

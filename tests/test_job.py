@@ -22,7 +22,7 @@ def job(phantom, save, tmp_path):
 
 def test_the_outputs_and_their_metrics(job, registrar, phantom):
     job.run(registrar.pipeline)
-    names = {"displacement.nii.gz", "warped.nii.gz", "warped_label.nii.gz", "metrics.json"}
+    names = {"displacement.nii.gz", "warped.nii.gz", "warped_label.nii.gz", "metrics.json", "report.html"}
     assert {path.name for path in job.output_dir.iterdir()} == names
     metrics = json.loads((job.output_dir / "metrics.json").read_text())
     distance = np.linalg.norm(phantom.fixed_points - phantom.moving_points, axis=1).mean()

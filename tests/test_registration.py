@@ -6,6 +6,8 @@ from nibabel.affines import apply_affine
 from monai_ext import Registration
 from monai_ext.data import Scan
 from monai_ext.data.grid import RAS_TO_LPS
+from monai_ext.fields import voxel_grid
+from monai_ext.registration import join
 from tests.helpers import random_grid, rigid, smooth_noise
 
 
@@ -37,9 +39,10 @@ def test_simpleitk_reproduces_every_output_from_the_saved_field(seed, save, tmp_
 def test_the_field_holds_the_deformation_followed_by_the_affine(seed):
     rng = np.random.default_rng(seed)
     fixed = Scan(np.zeros((9, 10, 11)), random_grid(rng, (9, 10, 11)), "")
-    working, affine = random_grid(rng, (20, 20, 20)), rigid(rng.uniform(-20, 20, 3), (900, 0, -300))
-    shift = smooth_noise(1, 3, 1, 1, 1)
-    registration = Registration.from_working_grid(fixed, fixed, affine, shift.expand(1, 3, 20, 20, 20), working)
+    working, affine = fixed.grid.canonical().resized((20, 7, 12)), rigid(rng.uniform(-20, 20, 3), (900, 0, -300))
+    field = 0.1 * voxel_grid(working.shape).roll(1, 1)
+    registration = Registration(fixed, fixed, join(affine, field, working, fixed.grid))
     points = rng.uniform(-2, 2, (5, 3))
-    expected = apply_affine(RAS_TO_LPS @ affine, points + working.affine[:3, :3] @ shift.flatten().numpy())
+    offsets = 0.1 * np.roll(apply_affine(np.linalg.inv(working.affine), points), 1, axis=1)
+    expected = apply_affine(RAS_TO_LPS @ affine, points + offsets @ working.affine[:3, :3].T)
     np.testing.assert_allclose(registration.map_points(apply_affine(RAS_TO_LPS, points)), expected, atol=1e-3)

@@ -2,38 +2,41 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from monai.metrics import compute_hausdorff_distance
+from scipy.spatial import cKDTree
+
+from monai_ext.metrics.regions import Region, label_regions
+
+_MEASURES = ("dice", "hd95_mm", "centroid_mm")
 
 
 def overlap_metrics(fixed: np.ndarray, warped: np.ndarray, ids: Sequence[int], spacing: np.ndarray) -> dict[str, Any]:
-    """Dice in [0, 1] and HD95 in millimeters, for each of `ids` and averaged, between two label maps on one grid.
+    """Dice in [0, 1], and HD95 and centroid distance in millimeters, for each of `ids` and averaged.
 
-    A label that is missing from either map has Dice 0 and no HD95.
+    The two label maps share a grid. A label that is missing from either has Dice 0 and no distances.
     """
-    labels = {str(label): _compare(fixed == label, warped == label, spacing) for label in ids}
+    here, there = label_regions(fixed), label_regions(warped)
+    labels: dict[str, dict[str, Any]] = {
+        str(label): _compare(here[label], there[label], warped[here[label].box] == label, spacing)
+        if label in here and label in there
+        else dict.fromkeys(_MEASURES) | {"dice": 0.0}
+        for label in ids
+    }
     means = {}
-    for measure in ("dice", "hd95_mm"):
+    for measure in _MEASURES:
         values = [scores[measure] for scores in labels.values() if scores[measure] is not None]
         means[measure] = sum(values) / len(values) if values else None
     return {**means, "labels": labels}
 
 
-def _compare(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> dict[str, Any]:
-    sizes = np.count_nonzero(first), np.count_nonzero(second)
-    if not all(sizes):
-        return {"dice": 0.0, "hd95_mm": None}
-    either = first | second
-    occupied = (np.flatnonzero(either.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
-    box = tuple(slice(indices[0], indices[-1] + 1) for indices in occupied)
-    first, second = first[box], second[box]
-    a, b = (torch.from_numpy(np.pad(mask, 1))[None, None] for mask in (first, second))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # MONAI passes itself a deprecated argument.
-        distance = compute_hausdorff_distance(a, b, include_background=True, percentile=95, spacing=spacing.tolist())
-    return {"dice": float(2 * np.count_nonzero(first & second) / sum(sizes)), "hd95_mm": float(distance)}
+def _compare(first: Region, second: Region, second_in_first_box: np.ndarray, spacing: np.ndarray) -> dict[str, Any]:
+    a, b = (cKDTree(one.surface() * spacing, 32, compact_nodes=False, balanced_tree=False) for one in (first, second))
+    distances = (to.query(source.data, workers=-1)[0] for source, to in ((a, b), (b, a)))
+    return {
+        "dice": float(2 * np.count_nonzero(first.mask & second_in_first_box) / (first.size + second.size)),
+        "hd95_mm": float(max(np.percentile(values, 95) for values in distances)),
+        "centroid_mm": float(np.linalg.norm((first.centroid() - second.centroid()) * spacing)),
+    }

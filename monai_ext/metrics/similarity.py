@@ -11,12 +11,12 @@ _BINS = 32
 
 
 def similarity_metrics(fixed: Tensor, moving: Tensor, overlap: Tensor) -> dict[str, float | None]:
-    """Signed LNCC, in [-1, 1], and normalized mutual information, in [1, 2], which also suits different contrasts.
+    """Signed LNCC, the mean squared error, and normalized mutual information, which also suits different contrasts.
 
-    The images are `(1, 1, I, J, K)` in [0, 1], compared where the boolean `overlap` holds; if nowhere, both are `None`.
+    The images are `(1, 1, I, J, K)` in [0, 1], compared where the boolean `overlap` holds; if nowhere, all are `None`.
     """
     if not overlap.any():
-        return {"lncc": None, "nmi": None}
+        return {"lncc": None, "mse": None, "nmi": None}
     first, second = ((image[overlap] * _BINS).long().clamp(0, _BINS - 1) for image in (fixed, moving))
     joint = torch.bincount(first * _BINS + second, minlength=_BINS**2).view(_BINS, _BINS) / len(first)
     fixed_entropy, moving_entropy, joint_entropy = (
@@ -24,5 +24,6 @@ def similarity_metrics(fixed: Tensor, moving: Tensor, overlap: Tensor) -> dict[s
     )
     return {
         "lncc": -float(SignedLNCCLoss()(moving, fixed, overlap)),
+        "mse": float(((fixed - moving).square() * overlap).sum() / len(first)),
         "nmi": (fixed_entropy + moving_entropy) / joint_entropy if joint_entropy > 0 else 1.0,
     }

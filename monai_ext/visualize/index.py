@@ -1,0 +1,33 @@
+"""The page that lists a cohort's registrations."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from monai_ext.visualize.pages import number, page, table, text
+
+_COLUMNS = {
+    "tre_mm": "Landmark error, mm",
+    "dice_before": "Dice before",
+    "dice": "Dice",
+    "nmi": "Mutual information",
+    "folded_percent": "Folded, %",
+}
+
+
+def write_index(path: Path, rows: list[dict[str, Any]]) -> None:
+    """List the rows of a cohort's table in their order, each linked to its report."""
+    columns = [name for name in _COLUMNS if any(name in row for row in rows)]
+    cells = []
+    for row in rows:
+        name = text(row["pair"])
+        link = f"<a href='./{quote(row['pair'])}/report.html'>{name}</a>" if "folded_percent" in row else name
+        verdict = f"<span class='{row['verdict']}'>{row['verdict']}</span>"
+        cells.append([link, verdict, *(number(row.get(column), 3) for column in columns), text(row["note"])])
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(row["verdict"] for row in rows).items())
+    titles = ["Pair", "Verdict", *(_COLUMNS[name] for name in columns), "Note"]
+    body = f"<h1>{len(rows)} pairs, worst first</h1><p>{counts}</p>{table(titles, cells)}"
+    path.write_text(page("Cohort", body), encoding="utf-8", errors="replace")
