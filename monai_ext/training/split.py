@@ -1,0 +1,59 @@
+"""Setting subjects aside for validation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from monai_ext.data.listing import Entry, list_scans
+from monai_ext.errors import InputError
+
+
+class SubjectSplit:
+    """A data set's `training` and `validation` scans, with no patient on both sides.
+
+    Args:
+        dataset_dir: anything that `list_scans` accepts.
+        validation_share: of the subjects; at least two scans. With 0, all train, and some of them stand in.
+        seed: chooses them.
+    """
+
+    def __init__(self, dataset_dir: str | Path | None, validation_share: float = 0.2, seed: int = 0) -> None:
+        if not isinstance(validation_share, (int, float)) or not 0 <= validation_share < 1:
+            raise InputError(f"--validation_share must be at least 0 and below 1, got {validation_share!r}")
+        self.training: list[Entry] = []
+        self.validation: list[Entry] = []
+        if dataset_dir is None:  # MONAI's tools build a config without data, to check it.
+            return
+        entries = list_scans(dataset_dir)
+        subjects = _subjects(entries)
+        subjects = [subjects[index] for index in np.random.default_rng(seed).permutation(len(subjects))]
+        # An atlas that is in every pair has to train, and so do labels while they are scarce.
+        uses = Counter(image for entry in entries for image in entry.get("partners", []))
+        uses.update({entry["image"]: len(entry.get("partners", [])) for entry in entries})
+        usual = np.median(list(uses.values()))
+        scarce = sum(bool(entry.get("label")) for entry in entries) < 5
+        subjects.sort(key=lambda scans: any(uses[s["image"]] > 2 * usual or (scarce and s.get("label")) for s in scans))
+
+        count = max(1 if len(subjects[0]) > 1 else 2, round(validation_share * len(subjects)))
+        self.validation = [scan for scans in subjects[:count] for scan in scans]
+        self.training = [entry for entry in entries if not validation_share or entry not in self.validation]
+        if len(self.training) < 2:
+            raise InputError(f"{dataset_dir}: {len(subjects)} subjects are too few to train and validate; five will do")
+
+
+def _subjects(entries: list[Entry]) -> list[list[Entry]]:
+    """Listed pairs that fall into separate clusters are visits; one large cluster is pairs between subjects."""
+    clusters = DisjointSet(entry["image"] for entry in entries)
+    for entry in entries:
+        for partner in entry.get("partners", []):
+            clusters.merge(entry["image"], partner)
+    are_visits = max(map(len, clusters.subsets())) <= len(entries) / 2
+    subjects: dict[str, list[Entry]] = {}
+    for entry in entries:
+        key = entry.get("patient") or (clusters[entry["image"]] if are_visits else entry["image"])
+        subjects.setdefault(key, []).append(entry)
+    return list(subjects.values())
