@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from monai_ext.displacement import Displacement
     from monai_ext.registrar import Registrar
     from monai_ext.registration import Registration
+
+# PyTorch then asks Linux for huge pages, as NumPy does; page faults otherwise take a fifth of a registration.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __version__ = "0.2.0"
 __all__ = ["Displacement", "InputError", "Registrar", "Registration"]

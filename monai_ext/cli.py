@@ -16,7 +16,7 @@ from fire.parser import DefaultParseValue
 from monai_ext.errors import InputError, exit_on_input_error
 
 _NUMBERS = ("series", "fixed_series", "moving_series", "fixed_volume", "moving_volume")
-_SWITCHES = ("uncertainty", "volume_change", "inverse", "to_atlas")
+_SWITCHES = ("fast", "uncertainty", "volume_change", "inverse", "to_atlas")
 
 
 def register(
@@ -25,6 +25,7 @@ def register(
     *,
     output_dir: str,
     bundle: str = "general",
+    fast: bool = False,
     moving_label: str | None = None,
     fixed_label: str | None = None,
     fixed_mask: str | None = None,
@@ -49,6 +50,7 @@ def register(
         moving: the scan that is warped.
         output_dir: the folder for the results.
         bundle: general, abdomen_ct, abdomen_mr, prostate_mr, or a bundle's folder.
+        fast: leave out the refinement at full resolution.
         moving_label: a label map to warp along.
         fixed_label: a label map to score the warped one against.
         fixed_mask: only the fixed scan's voxels inside it steer the result.
@@ -66,13 +68,13 @@ def register(
         field: check this field or ITK transform, from any tool, instead of registering.
         device: such as cpu or cuda:1; by default CUDA if there is one.
     """
-    options = {name: value for name, value in locals().items() if name not in ("bundle", "device")}
+    options = {name: value for name, value in locals().items() if name not in ("bundle", "fast", "device")}
     from monai_ext.job import RegistrationJob
     from monai_ext.registrar import Registrar
 
     job = RegistrationJob(**options)
     job.check_options()
-    job.run_and_tell(Registrar(bundle, device).pipeline)
+    job.run_and_tell(Registrar(bundle, device, True, **({"fast": True} if fast else {})).pipeline)
 
 
 def cohort(
@@ -83,6 +85,7 @@ def cohort(
     atlas_label: str | None = None,
     to_atlas: bool = False,
     bundle: str = "general",
+    fast: bool = False,
     steer: str | None = None,
     stop_after: str | None = None,
     uncertainty: bool = False,
@@ -113,7 +116,7 @@ def cohort(
         raise InputError("a folder of scans, --atlas_label and --to_atlas all need --atlas")
     else:
         jobs = cohorts.jobs_from_table(Path(source), folder, **options)
-    counts = Counter(row["verdict"] for row in cohorts.run_cohort(jobs, folder, bundle, device))
+    counts = Counter(row["verdict"] for row in cohorts.run_cohort(jobs, folder, bundle, device, fast))
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()) + f"; look at {folder / cohorts.INDEX}")
     # torchrun would stop the other processes as soon as one failed.
     if counts["failed"] and not (counts["pending"] and "RANK" in os.environ):

@@ -65,17 +65,19 @@ def jobs_with_atlas(
     return _in_own_folders(jobs, folder)
 
 
-def run_cohort(jobs: list[RegistrationJob], folder: Path, bundle: str, device: str | None) -> list[dict[str, Any]]:
+def run_cohort(
+    jobs: list[RegistrationJob], folder: Path, bundle: str, device: str | None, fast: bool = False
+) -> list[dict[str, Any]]:
     """Do this process's share of the jobs that are not done. Return the table's rows so far, worst first."""
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     if processes > 1:
         device = _own_device(device)
     root = find_bundle(bundle)
     model = _digest(path.read_bytes() for path in (root / "configs/inference.json", *root.glob("models/model.pt")))
-    pipeline = Registrar(bundle, device, progress=False).pipeline
+    pipeline = Registrar(bundle, device, False, **({"fast": True} if fast else {})).pipeline
     with staged(folder):
         lock = FileLock(folder / ".lock")
-    fingerprints = [_fingerprint(job, model) for job in jobs]
+    fingerprints = [_fingerprint(job, f"{model} {fast}") for job in jobs]
     share = list(zip(jobs, fingerprints, strict=True))[rank::processes]
     missing = [(job, fingerprint) for job, fingerprint in share if not _is_done(job, fingerprint)]
     for job, fingerprint in tqdm(missing, "Registering", len(share), initial=len(share) - len(missing), unit="pair"):

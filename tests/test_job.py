@@ -1,4 +1,5 @@
 import json
+import resource
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from monai_ext import InputError
 from monai_ext.job import RegistrationJob
+from monai_ext.weights import read_checkpoint, write_checkpoint
 from tests.helpers import moved, rigid
 
 
@@ -85,3 +87,18 @@ def test_labels_must_lie_on_their_image(job, phantom, save):
     far = save("far.nii", moved(phantom.moving_label, rigid(shift=(500, 0, 0))))
     with pytest.raises(InputError, match=r"far\.nii: its header places it outside"):
         replace(job, moving_label=far).run(pipeline=None)
+
+
+def test_a_disk_that_really_fills_up_leaves_nothing_and_a_rerun_finishes(job, registrar, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    write_checkpoint(tmp_path / "checkpoint.pt", "earlier")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+    try:
+        with pytest.raises(InputError, match="cannot write there"):
+            job.run(registrar.pipeline)
+        with pytest.raises(InputError, match="cannot write there"):
+            write_checkpoint(tmp_path / "checkpoint.pt", np.zeros(100_000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not job.output_dir.exists() and read_checkpoint(tmp_path / "checkpoint.pt") == "earlier"
+    assert job.run(registrar.pipeline)["verdict"] == "plausible"

@@ -116,7 +116,9 @@ def _from_table(path: Path, role: str | None) -> tuple[np.ndarray, list[str]]:
     words = {word for title in titles for word in _words(title)}
     if words & {"voxel", "voxels", "vox", "index", "px", "cm", "m"} or {"ras", "lps"} <= words:
         raise ValueError("its columns must be in millimeters, all LPS or all RAS")
-    points = [[_number(row[title]) for title in titles] for row in rows]
+    if any(cell.lower() in ("total", "sum", "mean", "average") for cell in rows[-1].values()):
+        raise ValueError("its last row is a summary, not a point")
+    points = _numbers([[row[title] for title in titles] for row in rows])
     named_by = next((title for title in _NAME_TITLES if title in rows[0]), None)
     return _to_lps(points, "RAS" if words & {"ras", "r"} else "LPS"), [
         row[named_by] for row in rows
@@ -139,7 +141,7 @@ def _from_bare_columns(path: Path) -> np.ndarray:
         while rows and len(rows[0]) == 1 and re.search("[a-z]{3}", rows[0][0], re.IGNORECASE):
             rows.pop(0)
         if rows and all(len(row) == 3 for row in rows):
-            return np.array([[_number(cell) for cell in row] for row in rows])
+            return _numbers(rows)
     raise ValueError("expected three bare columns, or a header that names one x, y and z column each")
 
 
@@ -147,5 +149,11 @@ def _words(title: str) -> set[str]:
     return set(re.findall("[a-z]+", title))
 
 
-def _number(cell: str) -> float:
-    return float(cell.replace(",", "."))
+def _numbers(rows: list[list[str]]) -> np.ndarray:
+    """A comma is a decimal mark, unless the table has decimal points too."""
+    cells = [cell for row in rows for cell in row]
+    mark = "." if any("." in cell for cell in cells) else ","
+    for cell in cells:
+        if not re.fullmatch(rf"[-+\u2212]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?", cell, re.ASCII):
+            raise ValueError(f"{cell!r} is not a plain number with the decimal mark {mark!r}")
+    return np.array([[cell.replace(mark, ".").replace("\u2212", "-") for cell in row] for row in rows], dtype=float)

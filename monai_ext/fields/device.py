@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import torch
@@ -13,6 +14,21 @@ from monai_ext.errors import InputError
 def chunk_elements(device: torch.device) -> int:
     """How many numbers one piece of chunked work should hold: within the cache on a CPU, plenty on a GPU."""
     return 2**20 if device.type == "cpu" else 2**26
+
+
+def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, width: int) -> Tensor:
+    """Apply a function of `(N, ...)` rows piece by piece; `width` is how many numbers it makes for a row.
+
+    On a CPU, large temporaries cost more to get from the system than to compute.
+    """
+    size = max(1, chunk_elements(rows.device) // width)
+    if torch.is_grad_enabled() or len(rows) <= 4 * size:
+        return function(rows)
+    first = function(rows[:size])
+    result = first.new_empty(len(rows), *first.shape[1:])
+    for start in range(0, len(rows), size):
+        result[start : start + size] = function(rows[start : start + size]) if start else first
+    return result
 
 
 def full_precision(tensor: Tensor) -> torch.autocast:

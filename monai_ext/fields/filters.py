@@ -45,11 +45,6 @@ def smooth(volume: Tensor, sigma: float | Sequence[float]) -> Tensor:
     return filter_axes(volume, [_gaussian(size, width, volume.device) if width > 0 else None for size, width in axes])
 
 
-def box_mean(volume: Tensor, size: int) -> Tensor:
-    """Average `(..., I, J, K)` over a cube of odd `size` voxels, counting only the voxels inside the volume."""
-    return filter_axes(volume, [_box(length, size, volume.device) for length in volume.shape[-3:]])
-
-
 def resize(volume: Tensor, shape: Sequence[int]) -> Tensor:
     """Resample `(..., I, J, K)` to `shape` over the same extent: linearly when enlarging, by area when shrinking."""
     axes = zip(volume.shape[-3:], shape, strict=True)
@@ -95,12 +90,6 @@ def _gaussian(size: int, sigma: float, device: torch.device) -> Tensor:
     distance = _distances(size)
     weights = torch.exp(-0.5 * (distance / sigma) ** 2) * (distance <= 3 * sigma + 0.5)
     return F.normalize(weights, p=1).to(device)
-
-
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)
-def _box(size: int, width: int, device: torch.device) -> Tensor:
-    return F.normalize((_distances(size) <= width // 2).float(), p=1).to(device)
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from monai_ext.fields.sampling import sample, voxel_grid
 
-_TOLERANCE, _MAX_STEPS = 0.005, 50
+_TOLERANCE, _MAX_STEPS = 0.01, 40
 
 
 class FieldSolver:
@@ -36,26 +36,31 @@ class FieldSolver:
     def solve(self, targets: Tensor, start: Tensor | None = None) -> Tensor:
         """Return the `(3, N)` voxel positions that go to `targets`, improving on `start` if that is given.
 
-        Each point takes Broyden's steps with its own estimate of the inverse Jacobian, until it has arrived.
+        Each point takes Newton's steps, within a reach that shrinks when a step fails, until it has arrived.
         """
         best = self._linear_inverse @ (targets - self.affine[:, 3:]) if start is None else start.clone()
         error = self.forward(best) - targets
         active = (error.square().sum(0) > _TOLERANCE**2).nonzero()[:, 0]
-        error, inverse = error[:, active], self._linear_inverse[:, :, None].repeat(1, 1, len(active))
-        reach = torch.full_like(error[0], 4.0)
+        places, error = best[:, active], error[:, active]
+        least, reach = error.square().sum(0), torch.full_like(error[0], 2.0)
         for _ in range(_MAX_STEPS):
             if not len(active):
                 break
-            step = -(inverse * error).sum(1)
-            length = step.square().sum(0).sqrt()
-            step *= (reach / length.clamp(min=1e-9)).clamp(max=1)
-            tried = self.forward(best[:, active] + step) - targets[:, active]
-            change = tried - error
-            inverse += (step - (inverse * change).sum(1))[:, None] * (change / (change.square().sum(0) + 1e-12))
-            is_better = tried.square().sum(0) < error.square().sum(0)
-            best[:, active] += step * is_better
-            error = torch.where(is_better, tried, error)
-            reach = torch.where(is_better, 2 * reach, (reach.minimum(length) / 2).clamp(min=0.02))
-            going = (error.square().sum(0) > _TOLERANCE**2).nonzero()[:, 0]
-            active, error, inverse, reach = active[going], error[:, going], inverse[..., going], reach[going]
+            step = self._newton_step(places, error + targets[:, active], error, reach.clamp(max=1) / 4)
+            places = places + step * (reach / step.square().sum(0).sqrt().clamp(min=1e-9)).clamp(max=1)
+            # A step that fails is taken all the same: the way to the answer can lead uphill.
+            earlier, error = error.square().sum(0), self.forward(places) - targets[:, active]
+            distance = error.square().sum(0)
+            reach = torch.where(distance < earlier, 1.3 * reach, 0.5 * reach).clamp(0.05, 4)
+            best[:, active] = torch.where(distance < least, places, best[:, active])
+            going = (distance > _TOLERANCE**2).nonzero()[:, 0]
+            least = least.minimum(distance)[going]
+            active, places, error, reach = active[going], places[:, going], error[:, going], reach[going]
         return best
+
+    def _newton_step(self, places: Tensor, reached: Tensor, error: Tensor, width: Tensor) -> Tensor:
+        """By Cramer's rule, with slopes over `width` voxels."""
+        axes = torch.eye(3, device=places.device)[:, :, None]
+        i, j, k = ((self.forward(places + axis * width) - reached) / width for axis in axes)
+        rows = torch.stack([torch.linalg.cross(a, b, dim=0) for a, b in ((j, k), (k, i), (i, j))])
+        return -(rows * error).sum(1) / (rows[0] * i).sum(0).clamp(min=1e-3)

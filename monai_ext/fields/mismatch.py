@@ -30,11 +30,13 @@ class FeatureMismatch:
         self.moving = VoxelTable(moving)
         self.fixed_mask = fixed_mask
         self.moving_mask = moving_mask
+        self._scratch: Tensor | None = None
 
     def overlap(self, positions: Tensor) -> Tensor:
         """Return `(B, 1, I, J, K)`: where both images hold data, for `(B, 3, I, J, K)` positions in moving voxels."""
         return self.fixed_mask * sample(self.moving_mask, positions) * is_inside(positions, self.moving.shape)
 
+    @torch.no_grad()
     def __call__(self, positions: Tensor, symmetry: float = 0.5) -> tuple[Tensor, Tensor]:
         """Return the squared distance `(B, 1, I, J, K)` and the gradient `(B, 3, I, J, K)`, per fixed voxel of step.
 
@@ -43,21 +45,26 @@ class FeatureMismatch:
         distance, gradient = torch.empty_like(positions[:, :1]), torch.zeros_like(positions)
         length = positions.shape[2]
         thickness = max(14, chunk_elements(positions.device) * length // self.fixed.numel())
+        if self._scratch is None:  # Fresh memory for each slab would cost more than the arithmetic.
+            self._scratch = self.fixed.new_empty(2, self.fixed[:, : thickness + 2].numel())
         for start in range(0, length, thickness):
             # One more slice on each side gives the differences across the slab's faces.
             span = slice(max(start - 1, 0), min(start + thickness + 1, length))
             warped = self.moving(positions[:, :, span])
-            residual = warped - self.fixed[:, span]
+            residual = _difference(warped, self.fixed[:, span], self._scratch[0])
             if symmetry:
                 warped.sub_(residual, alpha=symmetry)
             for axis in range(3):
                 dim, inner = 1 + axis, warped.shape[1 + axis] - 2
-                slope = warped.narrow(dim, 2, inner) - warped.narrow(dim, 0, inner)
-                gradient[:, axis, span].narrow(dim, 1, inner).copy_(
-                    _channel_sum(slope.mul_(residual.narrow(dim, 1, inner)))
-                )
+                slope = _difference(warped.narrow(dim, 2, inner), warped.narrow(dim, 0, inner), self._scratch[1])
+                along = _channel_sum(slope.mul_(residual.narrow(dim, 1, inner)))
+                gradient[:, axis, span].narrow(dim, 1, inner).copy_(along)
             distance[:, 0, span] = _channel_sum(residual.square_())
         return distance, gradient.mul_(0.5)
+
+
+def _difference(first: Tensor, second: Tensor, scratch: Tensor) -> Tensor:
+    return torch.sub(first, second, out=scratch[: first.numel()].view(first.shape))
 
 
 def _channel_sum(rows: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from monai_ext.inferers.focus import OrganFocus, largest_organ
 from monai_ext.inferers.refinement import Refinement
 from monai_ext.inferers.steering import Steering
 from monai_ext.networks import RegistrationNet
+from monai_ext.quality import is_recognized
 from monai_ext.registration import Registration, join
 from monai_ext.transforms import PreAlignment, Volume, WorkingGrid, match_intensities
 
@@ -84,7 +85,10 @@ class RegistrationPipeline:
         with self.progress_bar("Registering", 3 + (self.refinement.iterations if self.refinement else 0)) as bar:
             fixed, moving = read_scan(fixed, "fixed image"), read_scan(moving, "moving image")
             volumes = self.prepare(fixed, fixed_mask, "fixed"), self.prepare(moving, moving_mask, "moving")
-            labeled = steering.labeled(list(volumes))
+            # Organs that are not really there would mislead every step.
+            recognized = all(is_recognized(volume.organs) for volume in volumes)
+            trusted = [volume if recognized else _without_organs(volume) for volume in volumes]
+            labeled = steering.labeled(trusted)
             bar.update()
 
             affine = self.pre_alignment(*labeled) if self.pre_alignment else np.eye(4)
@@ -99,7 +103,7 @@ class RegistrationPipeline:
                 grid, points = fixed.grid.resized((2, 2, 2)), None
                 field = torch.zeros(1, 3, *grid.shape, device=self.device)
             else:
-                field, grid, points = self._deform(volumes, labeled, affine, steering, bar.update)
+                field, grid, points = self._deform(trusted, labeled, affine, steering, bar.update)
             return Registration(fixed, moving, join(affine, field, grid, fixed.grid), points, volumes)
 
     @torch.no_grad()
@@ -115,7 +119,8 @@ class RegistrationPipeline:
         image, known = whole.resampled(grid)
         with mixed_precision(self.device):
             [organs] = self.network.find_organs(image, known)
-        return replace(volume, organs=Volume(largest_organ(organs) if self.focus else organs, known, grid))
+        organs = largest_organ(organs) if self.focus else organs
+        return replace(volume, organs=Volume(organs.contiguous(memory_format=torch.channels_last_3d), known, grid))
 
     def _deform(
         self,
@@ -146,6 +151,10 @@ class RegistrationPipeline:
             field = steering.pulled(refinement(field, features[0], features[1], masks, on_step=on_step), grid, affine)
         places = None if points is None else apply_affine(RAS_TO_LPS @ grid.affine, points[0].t().cpu().numpy())
         return field, grid, places
+
+
+def _without_organs(volume: Volume) -> Volume:
+    return replace(volume, organs=volume.organs and replace(volume.organs, image=volume.organs.image * 0))
 
 
 def _stack(volumes: Sequence[Volume], grid: Grid) -> tuple[Tensor, Tensor, list[Tensor]]:

@@ -50,12 +50,12 @@ class Refinement:
     any that do are smoothed away after each stage.
 
     Args:
-        stages: coarsest first.
+        stages: coarsest first. `None`, as a config gives for a disabled one, is skipped.
         control_spacing: the distance in voxels between the vectors that are optimized.
     """
 
-    def __init__(self, stages: Sequence[RefinementStage], control_spacing: float = 2.0) -> None:
-        self.stages = tuple(stages)
+    def __init__(self, stages: Sequence[RefinementStage | None], control_spacing: float = 2.0) -> None:
+        self.stages = tuple(filter(None, stages))
         self.control_spacing = control_spacing
 
     @property

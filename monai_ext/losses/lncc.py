@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from monai_ext.fields.filters import box_mean
+from monai_ext.fields.box import box_shares, box_sum
 
 
 class SignedLNCCLoss(nn.Module):
@@ -35,15 +37,49 @@ class SignedLNCCLoss(nn.Module):
         """Return `(B, C, I, J, K)`: the correlation in the window around each voxel."""
         if pred.shape != target.shape:
             raise ValueError(f"pred and target must have one shape, got {tuple(pred.shape)} and {tuple(target.shape)}.")
-        a, b = _standardize(pred), _standardize(target)
-        mean_a, mean_b, aa, bb, ab = (box_mean(term, self.kernel_size) for term in (a, b, a * a, b * b, a * b))
-        variance_a = (aa - mean_a * mean_a).clamp(min=0) + self.flat_variance
-        variance_b = (bb - mean_b * mean_b).clamp(min=0) + self.flat_variance
-        return ((ab - mean_a * mean_b) * torch.rsqrt(variance_a * variance_b)).clamp(-1, 1)
+        return _Correlation.apply(pred, target, self.kernel_size, self.flat_variance)  # type: ignore[no-any-return]
 
 
-def _standardize(image: Tensor) -> Tensor:
-    """Differences of window sums cancel badly in float32 unless the values are near zero."""
+class _Correlation(torch.autograd.Function):
+    """By hand, the backward pass takes three box sums and a fraction of autograd's temporaries."""
+
+    @staticmethod
+    def forward(context: Any, pred: Tensor, target: Tensor, size: int, flat_variance: float) -> Tensor:
+        (a, a_scale), (b, b_scale) = _standardized(pred), _standardized(target)
+        shares = box_shares(a, size)
+        mean_a, mean_b, aa, bb, ab = (box_sum(term, size).mul_(shares) for term in (a, b, a * a, b * b, a * b))
+        variance_a = aa.addcmul_(mean_a, mean_a, value=-1).clamp_(min=0).add_(flat_variance)
+        variance_b = bb.addcmul_(mean_b, mean_b, value=-1).clamp_(min=0).add_(flat_variance)
+        norm = (variance_a * variance_b).rsqrt_()
+        correlation = ab.addcmul_(mean_a, mean_b, value=-1).mul_(norm).clamp_(-1, 1)
+        context.size = size
+        context.save_for_backward(
+            shares, norm, correlation, a, mean_a, variance_a, a_scale, b, mean_b, variance_b, b_scale
+        )
+        return correlation.clone()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        shares, norm, correlation, *sides = context.saved_tensors
+        gradient = gradient * shares
+        toward = gradient * norm
+        results: list[Tensor | None] = [None] * 4
+        for side, (own, other) in enumerate(((sides[:4], sides[4:]), (sides[4:], sides[:4]))):
+            if context.needs_input_grad[side]:
+                image, mean, variance, scale = own
+                away = (gradient * correlation).div_(variance)
+                total = (
+                    box_sum(toward, context.size).mul_(other[0]).addcmul_(box_sum(away, context.size), image, value=-1)
+                )
+                results[side] = total.add_(
+                    box_sum(away.mul_(mean).addcmul_(toward, other[1], value=-1), context.size)
+                ).mul_(scale)
+        return tuple(results)
+
+
+def _standardized(image: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the image and its factor. Window sums cancel badly in float32 unless the values are near zero."""
     image = image.to(torch.promote_types(image.dtype, torch.float32))
     centered = image - image.mean((2, 3, 4), keepdim=True)
-    return centered * torch.rsqrt(centered.square().mean((2, 3, 4), keepdim=True) + 1e-20)
+    scale = torch.rsqrt(centered.square().mean((2, 3, 4), keepdim=True) + 1e-20)
+    return centered.mul_(scale), scale

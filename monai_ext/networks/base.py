@@ -13,6 +13,7 @@ from monai_ext.fields import resize, shrunk_shape, smooth
 from monai_ext.fields.correlation import masked_correlation
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.fields.table import cat_channels_last
+from monai_ext.networks.features import ConcatFeatures
 
 
 class Match(NamedTuple):
@@ -84,7 +85,9 @@ class RegistrationNet(nn.Module, ABC):
         sides = [self.features(image) for image in pair.split(1, dim=1)]
         if self.gate is not None:
             weights = self.gate(pair, *sides, masks)
-            sides = [features * weights for features in sides]
+            # In place where that is safe, because fresh memory of this size is slower than the product.
+            is_free = not torch.is_grad_enabled() and isinstance(self.features, ConcatFeatures)
+            sides = [own.mul_(weights) if is_free else own * weights for own in sides]
         if self.anatomy is None:
             return sides
         weight: Tensor | float = self.anatomy_weight
@@ -94,7 +97,10 @@ class RegistrationNet(nn.Module, ABC):
                 -1, 1, 1, 1, 1
             )
         organs = organs or self.find_organs(pair, masks)
-        return [cat_channels_last([own, found * weight]) for own, found in zip(sides, organs, strict=True)]
+        joined = [cat_channels_last(parts) for parts in zip(sides, organs, strict=True)]
+        for features in joined:
+            features[:, sides[0].shape[1] :].mul_(weight)
+        return joined
 
 
 def _likeness(fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:

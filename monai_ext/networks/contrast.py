@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from monai_ext.fields import resize, shrunk_shape
 from monai_ext.fields.correlation import masked_correlation
 
 _BINS = 16
@@ -45,7 +46,7 @@ class ContrastGate(nn.Module):
         overlap = _pooled(masks).prod(1, keepdim=True)
         first, second = _pooled(pair).split(1, dim=1)
         brightness = masked_correlation(first, second, overlap)
-        first, second = (_pooled(features[:, : self.invariant_channels]) for features in (fixed, moving))
+        first, second = (_pooled(features)[:, : self.invariant_channels] for features in (fixed, moving))
         structure = masked_correlation(first, second, overlap)
 
         signed = _ramp(brightness / structure.clamp(min=0.1), *self.relative)
@@ -72,7 +73,7 @@ def _straightness(pair: Tensor, masks: Tensor) -> Tensor:
 
 
 def _pooled(volume: Tensor) -> Tensor:
-    return F.avg_pool3d(volume, 4, ceil_mode=True)
+    return resize(volume, shrunk_shape(volume.shape[2:], 4))
 
 
 def _ramp(value: Tensor, low: float, high: float) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from monai_ext.fields import smooth
 from monai_ext.fields.device import constant
+from monai_ext.fields.table import cat_channels_last
 
 
 class IntensityFeatures(nn.Module):
@@ -86,7 +87,7 @@ class ConcatFeatures(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         parts = [extractor(image) for extractor in self.extractors]
         weights = tuple(weight for part, weight in zip(parts, self.weights, strict=True) for _ in range(part.shape[1]))
-        return torch.cat(parts, dim=1).mul_(constant(weights, image.device).view(-1, 1, 1, 1))
+        return cat_channels_last(parts).mul_(constant(weights, image.device).view(-1, 1, 1, 1))
 
 
 def _above_noise(variance: Tensor, noise: float = 0.01) -> Tensor:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monai_ext.fields import smooth, voxel_grid
+from monai_ext.fields.device import in_chunks
 
 
 class _InstanceNorm(nn.GroupNorm):
@@ -111,8 +112,10 @@ class UNetFeatures(nn.Module):
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
-        rows = self.logits(image).movedim(1, -1).float()
-        return (rows.softmax(-1) if self.output == "softmax" else F.normalize(rows, dim=-1)).movedim(-1, 1)
+        logits = self.logits(image).movedim(1, -1)
+        normalize = torch.softmax if self.output == "softmax" else F.normalize
+        rows = in_chunks(lambda part: normalize(part.float(), dim=-1), logits.flatten(0, 1), logits[0, 0].numel())
+        return rows.view(logits.shape).movedim(-1, 1)
 
     def logits(self, image: Tensor) -> Tensor:
         """The features before they are normalized."""

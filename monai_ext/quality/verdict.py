@@ -8,6 +8,7 @@ from torch import Tensor
 
 from monai_ext.fields import resize, resize_field, shrunk_shape, smooth, voxel_grid
 from monai_ext.fields.correlation import masked_correlation, shift_correlations
+from monai_ext.quality.organs import has_outlines, is_recognized
 from monai_ext.quality.pair import WarpedPair
 
 _LEAST_OVERLAP = 0.25
@@ -15,20 +16,21 @@ _LEAST_LIKENESS, _LEAST_PEAK = 0.2, 0.14
 """Any two scans can be bent to correlate somewhat, but then a shifted result correlates about as well."""
 _BETTER_ELSEWHERE = 0.1
 _VOXELS = 90_000
-_LEAST_ORGAN_ML, _LEAST_CONFIDENCE, _LEAST_ORGAN_DICE = 3.0, 0.8, 0.6
+_LEAST_ORGAN_DICE = 0.6
 
 
 @torch.no_grad()
 def find_doubts(pair: WarpedPair) -> list[str]:
     """The reasons, in plain words, not to trust a result."""
-    signs = measure(pair)
+    signs = _measure(pair)
     if signs["overlap"] < _LEAST_OVERLAP:
         return [f"The scans hardly overlap: {100 * signs['overlap']:.0f} % of the smaller one."]
-    doubts = []
-    for role in ("fixed", "moving"):
-        if signs.get(f"{role}_ml", np.inf) < _LEAST_ORGAN_ML or signs.get(f"{role}_confidence", 1) < _LEAST_CONFIDENCE:
-            doubts.append(f"The {role} scan does not clearly show the anatomy that this bundle was trained on.")
-    if not doubts and signs.get("organ_dice", 1) < _LEAST_ORGAN_DICE:
+    doubts = [
+        f"The {role} scan does not clearly show the anatomy that this bundle was trained on."
+        for role, volume in (("fixed", pair.fixed), ("moving", pair.moving))
+        if not is_recognized(volume.organs)
+    ]
+    if not doubts and _organ_agreement(pair) < _LEAST_ORGAN_DICE:
         doubts.append("The organs that the bundle finds in the two scans do not line up.")
     if signs["gain"] > _BETTER_ELSEWHERE:
         doubts.append(f"The scans match better when the result is shifted by about {signs['shift_mm']:.0f} mm.")
@@ -37,7 +39,7 @@ def find_doubts(pair: WarpedPair) -> list[str]:
     return doubts
 
 
-def measure(pair: WarpedPair) -> dict[str, float]:
+def _measure(pair: WarpedPair) -> dict[str, float]:
     """The numbers that the verdict rests on."""
     shared = (pair.fixed.mask * pair.warped.mask)[0, 0]
     foreground = pair.moving.foreground().volume * float(pair.moving.mask.mean())
@@ -59,7 +61,7 @@ def measure(pair: WarpedPair) -> dict[str, float]:
     whole = _better_shift(*coarse)
     gain, voxels = max(whole, _better_shift(*middle))
     signs |= {"peak": -whole[0], "gain": gain, "shift_mm": voxels * 2 * downsample * float(pair.grid.spacing.mean())}
-    return signs | _organ_signs(pair)
+    return signs
 
 
 def _better_shift(fixed: Tensor, warped: Tensor, fixed_mask: Tensor, warped_mask: Tensor) -> tuple[float, float]:
@@ -70,20 +72,13 @@ def _better_shift(fixed: Tensor, warped: Tensor, fixed_mask: Tensor, warped_mask
     return float(others.max() - correlation[lengths == 0]), float(lengths.flatten()[others.argmax()])
 
 
-def _organ_signs(pair: WarpedPair) -> dict[str, float]:
+def _organ_agreement(pair: WarpedPair) -> float:
     here, there = pair.fixed.organs, pair.moving.organs
-    # A network that was trained without labels has features everywhere, and no organs.
-    if here is None or there is None or here.image[..., ::4, ::4, ::4].sum(1).mean() > 0.6:
-        return {}
-    signs = {}
-    for role, organs in (("fixed", here), ("moving", there)):
-        likeliest = organs.image[..., ::2, ::2, ::2].amax(1)
-        found = likeliest[likeliest > 0.3]
-        signs[f"{role}_ml"] = organs.grid.volume / 1000 * len(found) / likeliest.numel()
-        signs[f"{role}_confidence"] = float(found.mean().nan_to_num())
+    if here is None or there is None or not has_outlines(here):
+        return 1.0
     grid = pair.grid.resized(shrunk_shape(pair.grid.shape, 3))
     first, first_known = here.sampled(grid)
     second, second_known = there.sampled(grid, resize_field(pair.field, grid.shape))
     known = first_known * second_known
     agreement = 2 * (first * second * known).sum() / ((first.square() + second.square()) * known).sum().clamp(min=1e-6)
-    return signs | {"organ_dice": float(agreement)}
+    return float(agreement)

@@ -12,6 +12,7 @@ from torch import Tensor
 from monai_ext.data import Grid, Scan
 from monai_ext.errors import InputError
 from monai_ext.fields import is_inside, resize, sample, shrunk_shape
+from monai_ext.fields.device import in_chunks
 from monai_ext.fields.table import VoxelTable
 from monai_ext.transforms.intensity import clip_to_window, to_unit_range
 
@@ -93,7 +94,9 @@ class Volume:
             return self.image, self.mask
         positions = grid.positions_in(self.grid, self.image.device, field)
         if self.image.shape[1] > 1:
-            image, mask = VoxelTable(self.image)(positions).movedim(-1, 1), sample(self.mask, positions)
+            table = VoxelTable(self.image)
+            rows = in_chunks(lambda part: table(part.t()[None])[0], positions[0].flatten(1).t(), self.image.shape[1])
+            image, mask = rows.view(1, *grid.shape, -1).movedim(-1, 1), sample(self.mask, positions)
         else:
             image, mask = sample(torch.cat([self.image, self.mask], dim=1), positions).split(1, dim=1)
         return image, mask * is_inside(positions, self.grid.shape)

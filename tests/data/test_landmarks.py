@@ -41,6 +41,8 @@ def test_tables_give_lps_millimeters(read, text):
         "x,y,z\n1,2\n",
         "1,2,nan",
         "i,j,k\n1,2,3",
+        "x;y;z\n1,003;2.5;3",
+        "id,x,y,z\na,1,2,3\nTotal,1,2,3",
         "x,y,z\n1,5,2,5,3,5",
         "x_voxel,y_voxel,z_voxel\n1,2,3",
     ],

@@ -28,6 +28,7 @@ def still(phantom):
         ("--steer", "both", "--stop_after", "affine"),
         ("--uncertainty", "--volume_change"),
         ("--fixed_mask", "fixed_label.nii", "--moving_mask", "moving_label.nii"),
+        ("--fast",),
         ("--fixed_volume", "1", "--device", "cpu"),
     ],
     ids=" ".join,

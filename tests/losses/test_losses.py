@@ -54,3 +54,8 @@ def test_bending_energy_of_a_quadratic_in_millimeters():
 
 def test_an_alternating_field_is_not_free():
     assert BendingEnergyLoss()((voxel_grid((6, 6, 6)) % 2) * 2 - 1) == pytest.approx(16)
+
+
+def test_lncc_has_the_right_gradient_for_both_images():
+    images = [torch.rand(2, 1, 4, 5, 6, dtype=torch.double, requires_grad=True) for _ in range(2)]
+    assert torch.autograd.gradcheck(SignedLNCCLoss(3, flat_variance=1e-12).correlation, images)
