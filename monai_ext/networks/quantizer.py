@@ -1,7 +1,6 @@
 """Vector quantization: equations 1 and 2 of Shen et al. (2022)."""
 
-from __future__ import annotations
-
+# No postponed annotations here: TorchScript cannot resolve those of a class.
 from typing import NamedTuple
 
 import torch
@@ -87,7 +86,7 @@ class VectorQuantizer(nn.Module):
     def _nearest(self, vectors: Tensor) -> Tensor:
         codes = self.codes.detach().float()
         lengths = codes.square().sum(1)
-        parts = vectors.split(max(1, 2**22 // len(codes)))
+        parts = vectors.split(max(1, (1 << 22) // len(codes)))
         return torch.cat([torch.addmm(lengths, part, codes.t(), alpha=-2).argmin(1) for part in parts])
 
     @torch.jit.unused

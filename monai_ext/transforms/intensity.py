@@ -71,6 +71,6 @@ def match_intensities(pair: Tensor, masks: Tensor) -> Tensor:
     below = scaled.long().clamp(0, bins - 2)
     matched = torch.lerp(curve[below], curve[below + 1], scaled - below)
     # Histograms also differ because bodies do, and matching them then does harm; so it has to reduce the error.
-    before, after = ((shared * (image - fixed).square()).sum() for image in (moving, matched))
-    share = ((0.85 - after / before.clamp(min=1e-9)) / 0.15).clamp(0, 1)
+    before, after = ((shared * (image - fixed).square()).sum() + 1e-3 for image in (moving, matched))
+    share = ((0.85 - after / before) / 0.15).clamp(0, 1)
     return torch.stack([fixed, torch.lerp(moving, matched, share)])[None]

@@ -19,6 +19,8 @@ from monai_ext.transforms.working_grid import WorkingGrid
 
 _LARGER_SCAN_ALLOWANCE = 10
 _SMALLEST_OVERLAP = 0.05
+_PERFECT_MATCH = 0.9999
+"""A fit could only add rounding errors, which the search would amplify."""
 _MAX_FITS, _USEFUL_GAIN = 4, 1.05
 _RIGID, _FREE = 1e4, 0.1
 """Stiffnesses."""
@@ -60,7 +62,7 @@ class PreAlignment:
         for fits in range(_MAX_FITS + 1):
             moving_features, moving_mask = self._describe(moving, grid.moved(transform))
             scores.append(float(masked_correlation(fixed_features, moving_features, fixed_mask * moving_mask)))
-            if fits == _MAX_FITS or (fits and scores[-1] < _USEFUL_GAIN * scores[-2]):
+            if fits == _MAX_FITS or scores[-1] > _PERFECT_MATCH or (fits and scores[-1] < _USEFUL_GAIN * scores[-2]):
                 break
             correction = fit_affine(fixed_features, moving_features, fixed_mask, moving_mask, self.stiffness)
             transform = transform @ grid.affine @ correction.cpu().numpy() @ np.linalg.inv(grid.affine)

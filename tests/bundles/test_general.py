@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 import zipfile
 
 import nibabel
@@ -12,12 +10,6 @@ from monai_ext import InputError, Registrar
 from tests.helpers import ROOT
 
 CONFIG = ROOT / "bundles/general/configs/inference.json"
-
-
-@pytest.fixture
-def python(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    return lambda *words: subprocess.run([sys.executable, *words], cwd=tmp_path, capture_output=True, text=True)
 
 
 def command_line(fixed, moving, output_dir):
@@ -72,7 +64,7 @@ def test_an_unknown_bundle_or_device_is_refused_by_name(option):
         Registrar(**option)
 
 
-def test_a_wheel_holds_every_module_and_finds_its_bundle(python, tmp_path, monkeypatch):
+def test_a_wheel_holds_every_module_and_registers_outside_the_checkout(python, cohort, tmp_path, monkeypatch):
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
     built = python("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", source)
     assert built.returncode == 0, built.stderr
@@ -80,5 +72,8 @@ def test_a_wheel_holds_every_module_and_finds_its_bundle(python, tmp_path, monke
         assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("monai_ext/**/*.py")} <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    found = python("-c", "from monai_ext.registrar import find_bundle; print(find_bundle('general'))")
+    found = python("-c", "from monai_ext.bundle_files import find_bundle; print(find_bundle('general'))")
     assert found.stdout.strip() == str(tmp_path / "site/monai_ext/bundles/general")
+    words = command_line(*sorted(cohort.glob("images/*"))[:2], "out")
+    result = python(*words, "--bundle", "prostate_mr")
+    assert (tmp_path / "out/report.html").is_file(), result.stderr

@@ -37,6 +37,7 @@ def test_little_overlap_is_flagged(good):
 
 
 def test_unrelated_scans_are_flagged(registrar, phantom):
+    torch.manual_seed(1)  # Seed 0 would repeat the phantom's own texture.
     other = replace(phantom.moving, array=smooth_noise(*phantom.moving.grid.shape, sigma=1.5).numpy())
     assert registrar(phantom.fixed, other).doubts()
 

@@ -178,7 +178,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(cohort, tmp_p
 def test_training_learns_the_organs(cohort, tmp_path):
     settings = {
         "max_epochs": 1,
-        "steps_per_epoch": 120,
+        "steps_per_epoch": 250,
         "patch_shape": [24, 24, 24],
         "anatomy#channels": [16, 16, 16, 16],
         "registration_epochs": 1,
