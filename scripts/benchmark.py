@@ -21,6 +21,11 @@ from monai_ext.metrics import deformation_metrics
 
 PAIR_COUNTS = {"abdomen_ct": 10, "abdomen_mr": 8, "prostate": 12}
 ROWS = [f"{cohort}/{form}" for form in ("aligned", "scans") for cohort in PAIR_COUNTS] + ["follow_up", "lung"]
+ANATOMY: dict[str, str | tuple[str, ...]] = {
+    "abdomen_ct": "abdomen_ct",
+    "abdomen_mr": "abdomen_mr",
+    "prostate_mr": ("prostate", "follow_up"),
+}
 
 
 @dataclass(frozen=True)
@@ -83,19 +88,20 @@ def run_greedy(case: Case, field: Path) -> float:
 def measure(registrar: Registrar, row_cases: list[Case], with_greedy: bool, field: Path) -> str:
     """One row of the table. The two tools take turns, so that a change in the machine's load meets both."""
     registrar(row_cases[0].fixed, row_cases[0].moving)
-    ours, theirs = [], []
+    ours, theirs, doubtful = [], [], 0
     for case in row_cases:
         start = time.perf_counter()
         registration = registrar(case.fixed, case.moving)
         seconds = time.perf_counter() - start
         registration.save_displacement(field)
+        doubtful += bool(registration.doubts())
         ours.append((accuracy(case, field), deformation_metrics(registration.field)["folded_percent"], seconds))
         if with_greedy:
             seconds = run_greedy(case, field)
             theirs.append((accuracy(case, field), seconds))
     score, folded, _ = np.mean(ours, axis=0)
     seconds = np.median(ours, axis=0)[2]
-    cells = [f"{score:.2f}", f"{folded:.4f}", f"{seconds:.2f}"]
+    cells = [f"{score:.2f}", f"{folded:.4f}", str(doubtful), f"{seconds:.2f}"]
     if with_greedy:
         greedy_seconds = np.median(theirs, axis=0)[1]
         cells += [f"{np.mean(theirs, axis=0)[0]:.2f}", f"{greedy_seconds:.2f}", f"{greedy_seconds / seconds:.1f}x"]
@@ -108,13 +114,14 @@ def main() -> None:
     parser.add_argument("--bundle", default="general")
     parser.add_argument("--device")
     parser.add_argument("--split", default="validation")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, help="by default, those of the bundle's anatomy")
     parser.add_argument("--greedy", action="store_true", help="run greedy too, on the pairs that share a grid")
+    parser.add_argument("--settings", type=json.loads, default={}, help='such as {"refine": false}')
     options = parser.parse_args()
-    registrar = Registrar(options.bundle, options.device, progress=False)
-    print("row | Dice % or TRE mm | folded % | seconds | greedy: Dice or TRE | seconds | speed-up")
+    registrar = Registrar(options.bundle, options.device, progress=False, **options.settings)
+    print("row | Dice % or TRE mm | folded % | doubtful | seconds | greedy: Dice or TRE | seconds | speed-up")
     with tempfile.TemporaryDirectory() as scratch:
-        for row in options.rows:
+        for row in options.rows or [row for row in ROWS if row.startswith(ANATOMY.get(options.bundle, ""))]:
             with_greedy = options.greedy and row.endswith(("aligned", "follow_up"))
             row_cases = list(cases(options.data, row, options.split))
             print(row, "|", measure(registrar, row_cases, with_greedy, Path(scratch, "field.nii")), flush=True)

@@ -1,0 +1,1 @@
+"""The variants of each paper's ablation, and how their results are shown."""
