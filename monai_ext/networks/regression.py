@@ -88,9 +88,11 @@ class VoxelMorphBaseline(nn.Module):
 
     def __init__(self, channels: Sequence[int] = (16, 32, 32, 32, 32, 32), in_channels: int = 2) -> None:
         super().__init__()
-        self.unet = VoxelMorphUNet(3, in_channels, 32, channels, final_conv_channels=(16, 16))
+        self.spare_channels = in_channels % 2  # MONAI takes only an even number.
+        self.unet = VoxelMorphUNet(3, in_channels + self.spare_channels, 32, channels, final_conv_channels=(16, 16))
         self.stride = 2 ** (len(channels) // 2)
 
     def forward(self, pair: Tensor) -> Tensor:
         rows, columns, depth = pair.shape[2:]
+        pair = torch.cat([pair, torch.zeros_like(pair[:, : self.spare_channels])], dim=1)
         return self.unet(padded_for_halving(pair, self.stride))[..., :rows, :columns, :depth]  # type: ignore[no-any-return]

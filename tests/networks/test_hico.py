@@ -34,8 +34,9 @@ def test_the_variational_baseline_samples_only_in_training():
     assert torch.equal(network.eval()(pair), network(pair))
 
 
-def test_the_voxelmorph_baseline_takes_any_size():
-    assert VoxelMorphBaseline()(torch.rand(1, 2, 13, 18, 9)).shape == (1, 3, 13, 18, 9)
+@pytest.mark.parametrize("channels", [2, 7])
+def test_the_voxelmorph_baseline_takes_any_size(channels):
+    assert VoxelMorphBaseline(in_channels=channels)(torch.rand(1, channels, 13, 18, 9)).shape == (1, 3, 13, 18, 9)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
