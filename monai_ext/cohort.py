@@ -11,16 +11,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock
 from tqdm import tqdm
 
-from monai_ext.data.listing import list_scans, scan_name
+from monai_ext.bundle_files import INFERENCE, WEIGHTS, find_bundle
+from monai_ext.data.listing import is_pair_header, list_scans, scan_name
 from monai_ext.data.tables import read_table, write_table
 from monai_ext.data.writing import check_not_input, staged
 from monai_ext.errors import InputError
 from monai_ext.inputs import CHOICES, FILES
 from monai_ext.job import METRICS, OUTPUTS, RegistrationJob
-from monai_ext.registrar import Registrar, find_bundle
+from monai_ext.registrar import Registrar
 from monai_ext.scoring import as_row
 from monai_ext.visualize import write_index
 
@@ -30,7 +32,7 @@ TABLE, INDEX, _RECORD = "metrics.csv", "index.html", "record.json"
 def jobs_from_table(table: Path, folder: Path, **options: Any) -> list[RegistrationJob]:
     """One job for each row; the columns are `register`'s options, and an optional `name` for the pair's folder."""
     check_not_input(folder / TABLE, table)
-    rows = read_table(table, lambda titles: {"fixed", "moving"} <= {title.removesuffix("_image") for title in titles})
+    rows = read_table(table, is_pair_header)
     if not rows:
         raise InputError(f"{table}: expected a header with the columns fixed and moving, and a row for each pair")
     rows = [{title.removesuffix("_image"): cell for title, cell in row.items()} for row in rows]
@@ -73,7 +75,7 @@ def run_cohort(
     if processes > 1:
         device = _own_device(device)
     root = find_bundle(bundle)
-    model = _digest(path.read_bytes() for path in (root / "configs/inference.json", *root.glob("models/model.pt")))
+    model = _digest(path.read_bytes() for path in (root / INFERENCE, root / WEIGHTS) if path.exists())
     pipeline = Registrar(bundle, device, False, **({"fast": True} if fast else {})).pipeline
     with staged(folder):
         lock = FileLock(folder / ".lock")
@@ -85,7 +87,7 @@ def run_cohort(
         try:
             (own / _RECORD).unlink(missing_ok=True)
             job.run(pipeline)
-        except (InputError, RuntimeError, MemoryError, ValueError) as error:
+        except (RuntimeError, MemoryError, ValueError) as error:
             record["error"] = str(error) or type(error).__name__
             tqdm.write(f"{own.name} failed: {record['error']}")
         is_input = any(path.parent.resolve() == own.resolve() for path in job.files().values())
@@ -114,8 +116,6 @@ def _in_own_folders(jobs: list[RegistrationJob], folder: Path) -> list[Registrat
 
 
 def _own_device(device: str | None) -> str | None:
-    import torch
-
     if device in (None, "cuda") and torch.cuda.is_available():
         return f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
     return device

@@ -14,13 +14,15 @@ from tqdm import tqdm
 from monai_ext.data.listing import Entry, list_scans, scan_name
 from monai_ext.data.pairing import natural_pairs
 from monai_ext.data.tables import write_table
-from monai_ext.data.writing import staged
+from monai_ext.data.writing import check_not_input, staged
 from monai_ext.errors import InputError, exit_on_input_error
 from monai_ext.inferers import RegistrationPipeline
 from monai_ext.inputs import PairInputs
 from monai_ext.metrics import hessian_norm, paired_tests
 from monai_ext.scoring import as_row, score_registration
 from monai_ext.visualize import draw_driving_points
+
+_OUTPUTS = _POINTS, _PAIRS, _SUMMARY = ("driving_points.png", "pairs.csv", "summary.json")
 
 
 @dataclass(frozen=True)
@@ -45,24 +47,22 @@ class EvaluationJob:
         pairs = natural_pairs(entries)[: self.max_pairs]
         if not pairs:
             raise InputError(f"{self.dataset_dir}: there is no pair to register")
-        if Path(self.output_dir, "pairs.csv").resolve() == Path(self.dataset_dir).resolve():
-            raise InputError(f"{self.dataset_dir}: this input would be overwritten; choose another --output_dir")
+        check_not_input(Path(self.output_dir, _PAIRS), self.dataset_dir)
         rows: list[dict[str, Any]] = []
-        with staged(Path(self.output_dir)) as scratch:
+        with staged(Path(self.output_dir), _OUTPUTS) as scratch:
             for fixed, moving in tqdm(pairs, "Evaluating", delay=2, leave=False, disable=not pipeline.progress):
                 inputs = _read_pair(entries[fixed], entries[moving])
                 start = time.perf_counter()
                 registration = pipeline(inputs.fixed, inputs.moving)
                 seconds = time.perf_counter() - start
                 if not rows and registration.driving_points is not None:
-                    draw_driving_points(inputs.fixed, registration.driving_points, scratch / "driving_points.png")
+                    draw_driving_points(inputs.fixed, registration.driving_points, scratch / _POINTS)
                 names = {"fixed": scan_name(inputs.fixed.name), "moving": scan_name(inputs.moving.name)}
                 roughness = hessian_norm(registration.field, inputs.fixed.grid.spacing.tolist())
                 scores = as_row(score_registration(registration, inputs)[0])
                 rows.append({**names, **scores, "hessian_norm": roughness, "seconds": seconds})
-            write_table(scratch / "pairs.csv", rows)
-            (scratch / "summary.json").write_text(json.dumps(summarize(rows), indent=2) + "\n")
-            Path(self.output_dir, "driving_points.png").unlink(missing_ok=True)
+            write_table(scratch / _PAIRS, rows)
+            (scratch / _SUMMARY).write_text(json.dumps(summarize(rows), indent=2) + "\n")
         return rows
 
     def run_or_exit(self, pipeline: RegistrationPipeline) -> None:

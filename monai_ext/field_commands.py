@@ -31,8 +31,7 @@ def apply_to_image(
         displacement = Displacement.read(field, reference)
         if reference is not None:
             displacement = displacement.on(read_grid(reference))
-    low, high = displacement.moving_box().bounds_in(volumes[0].grid)
-    if (high < 0).any() or (low > volumes[0].grid.shape).any():
+    if not displacement.moving_box().overlaps(volumes[0].grid):
         raise InputError(f"{image}: it lies outside the region that {field} reads from; is the direction right?")
     pieces = (
         slab for volume in volumes for slab in volume.resampled_slabs(displacement.grid, displacement.field, are_labels)

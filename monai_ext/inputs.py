@@ -82,7 +82,6 @@ def _labels_of(scan: Scan, source: Any, role: str) -> Scan | None:
     if source is None:
         return None
     labels = read_labels(source, role)
-    low, high = labels.grid.bounds_in(scan.grid)
-    if (high < 0).any() or (low > scan.grid.shape).any():
+    if not labels.grid.overlaps(scan.grid):
         raise InputError(f"{labels.name}: its header places it outside {scan.name}")
     return labels

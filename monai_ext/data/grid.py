@@ -76,6 +76,11 @@ class Grid:
         mapped = apply_affine(self.index_map(other), corners)
         return mapped.min(0), mapped.max(0)
 
+    def overlaps(self, other: Grid) -> bool:
+        """Whether the box around this grid reaches `other`."""
+        low, high = self.bounds_in(other)
+        return not ((high < 0).any() or (low > other.shape).any())
+
     def moved(self, transform: np.ndarray) -> Grid:
         """The same voxels after a 4x4 transform of RAS millimeters."""
         return Grid(self.shape, transform @ self.affine)

@@ -146,8 +146,12 @@ def _from_json(path: Path) -> list[Entry]:
         raise InputError(f'{path}: expected a "training" list whose items have an "image"') from error
 
 
+def is_pair_header(titles: list[str]) -> bool:
+    return {"fixed", "moving"} <= {title.removesuffix("_image") for title in titles}
+
+
 def _is_header(titles: list[str]) -> bool:
-    return "image" in titles or {"fixed", "moving"} <= {title.removesuffix("_image") for title in titles}
+    return "image" in titles or is_pair_header(titles)
 
 
 def _is_scan_table(path: Path) -> bool:
