@@ -47,7 +47,7 @@ class EvaluationJob:
         pairs = natural_pairs(entries)[: self.max_pairs]
         if not pairs:
             raise InputError(f"{self.dataset_dir}: there is no pair to register")
-        check_not_input(Path(self.output_dir, _PAIRS), self.dataset_dir)
+        check_not_input(Path(self.output_dir, _PAIRS), self.dataset_dir, Path(self.dataset_dir, _PAIRS))
         rows: list[dict[str, Any]] = []
         with staged(Path(self.output_dir), _OUTPUTS) as scratch:
             for fixed, moving in tqdm(pairs, "Evaluating", delay=2, leave=False, disable=not pipeline.progress):

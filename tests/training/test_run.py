@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from monai_ext import Displacement, InputError, Registrar
 from monai_ext.data import read_scan
 from monai_ext.data.writing import write_image
+from monai_ext.evaluation import EvaluationJob
 from monai_ext.handlers import ResumableCheckpoint
 from monai_ext.training import RegistrationObjective
 from tests.helpers import ROOT, TINY, as_options, configs, cropped, train
@@ -223,3 +224,12 @@ def test_evaluation_scores_each_pair_and_sums_up(files, finished, cohort, tmp_pa
     assert summary["dice"]["mean"] == pytest.approx(np.mean(organs))
     assert 0 < summary["dice"]["against_before"]["wilcoxon_p"] <= 1 and summary["hessian_norm"]["mean"] > 0
     assert (tmp_path / "driving_points.png").is_file()
+
+
+@pytest.mark.parametrize("given", ["", "pairs.csv"])
+def test_evaluation_never_overwrites_its_table_of_pairs(given, cohort, tmp_path):
+    table = f"fixed,moving\n{cohort}/images/s0.nii.gz,{cohort}/images/s1.nii.gz\n"
+    (tmp_path / "pairs.csv").write_text(table)
+    with pytest.raises(InputError, match="would be overwritten"):
+        EvaluationJob(tmp_path / given, tmp_path).run(pipeline=None)
+    assert (tmp_path / "pairs.csv").read_text() == table
