@@ -2,29 +2,47 @@
 
 from __future__ import annotations
 
-import os
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from monai_ext.errors import InputError
+from monai_ext.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from monai_ext.displacement import Displacement
+    from monai_ext.cohort import register_cohort
+    from monai_ext.evaluation import evaluate
+    from monai_ext.io import Displacement
+    from monai_ext.job import register
     from monai_ext.registrar import Registrar
-    from monai_ext.registration import Registration
+    from monai_ext.results import Registration
+    from monai_ext.training import train
 
-# PyTorch then asks Linux for huge pages, as NumPy does; page faults otherwise take a fifth of a registration.
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-
-__version__ = "0.2.0"
-__all__ = ["Displacement", "InputError", "Registrar", "Registration"]
+__all__ = [
+    "Displacement",
+    "InputError",
+    "Registrar",
+    "Registration",
+    "evaluate",
+    "register",
+    "register_cohort",
+    "train",
+]
+_HOMES = {
+    "Displacement": "io",
+    "Registrar": "registrar",
+    "Registration": "results",
+    "evaluate": "evaluation",
+    "register": "job",
+    "register_cohort": "cohort",
+    "train": "training",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import PyTorch and MONAI on first use, so that `--help` does not wait for them."""
-    if name in __all__:
-        return getattr(import_module(f"{__name__}.{name.lower()}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     # A config can import only the top of a package.
     if name.isidentifier() and not name.startswith("_") and find_spec(f"{__name__}.{name}"):
         return import_module(f"{__name__}.{name}")

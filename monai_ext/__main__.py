@@ -1,4 +1,4 @@
-from monai_ext.cli import main
+from monai_ext.commands import main
 
 if __name__ == "__main__":
     main()

@@ -1,9 +1,11 @@
-"""The one exception that users are meant to catch."""
+"""The one exception that users are meant to catch, and how a command ends on it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from monai_ext.terminal import notify
 
 
 class InputError(ValueError):
@@ -25,10 +27,13 @@ def unwrap_input_error() -> Iterator[None]:
 
 
 @contextmanager
-def exit_on_input_error() -> Iterator[None]:
-    """Turn an `InputError` into one line on stderr and a non-zero exit status."""
+def exit_in_one_line() -> Iterator[None]:
+    """For a command's process: end on bad input or Ctrl-C with one line on stderr and a non-zero exit status."""
     try:
         with unwrap_input_error():
             yield
     except InputError as error:
         raise SystemExit(f"error: {error}") from None
+    except KeyboardInterrupt:
+        notify("Interrupted. Finished results are kept.")
+        raise SystemExit(130) from None

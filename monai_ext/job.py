@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from monai_ext.data.field_files import write_displacement
-from monai_ext.data.nifti import write_nifti
-from monai_ext.data.writing import check_not_input, remove_leftovers, staged, write_image
-from monai_ext.displacement import Displacement
-from monai_ext.errors import InputError, exit_on_input_error
-from monai_ext.inferers import RegistrationPipeline
-from monai_ext.inputs import CHOICES, FILES, PairInputs
-from monai_ext.registration import Registration
-from monai_ext.scoring import score_registration
+import numpy as np
+
+from monai_ext import workflow
+from monai_ext.data import PairInputs
+from monai_ext.geometry import SpatialTransform
+from monai_ext.inferers import RegistrationPipeline, Steering
+from monai_ext.io import Displacement
+from monai_ext.io.field_files import write_displacement
+from monai_ext.io.nifti import write_image, write_nifti
+from monai_ext.io.output_folder import OutputFolder
+from monai_ext.io.signatures import AFFINE_REMARK
+from monai_ext.io.transform_files import write_transform
+from monai_ext.io.writing import check_not_input
+from monai_ext.options import PairOptions, split_options
+from monai_ext.registrar import Registrar
+from monai_ext.results import Registration, score_registration
+from monai_ext.terminal import progress_bar
 from monai_ext.visualize import write_report
 
-OUTPUTS = DISPLACEMENT, WARPED, WARPED_LABEL, VOLUME_CHANGE, UNCERTAINTY, REPORT, METRICS = (
+OUTPUTS = DISPLACEMENT, AFFINE, WARPED, WARPED_LABEL, VOLUME_CHANGE, UNCERTAINTY, REPORT, METRICS = (
     "displacement.nii.gz",
+    "affine.tfm",
     "warped.nii.gz",
     "warped_label.nii.gz",
     "volume_change.nii.gz",
@@ -28,116 +38,99 @@ OUTPUTS = DISPLACEMENT, WARPED, WARPED_LABEL, VOLUME_CHANGE, UNCERTAINTY, REPORT
     "report.html",
     "metrics.json",
 )
+_OF_EARLIER_RELEASES = ("record.json",)
 
 
-@dataclass(frozen=True)
-class RegistrationJob:
-    """The files and options of one registration; docs/registering.md describes each.
+def register(fixed: str | Path, moving: str | Path, output_dir: str | Path, **options: Any) -> dict[str, Any]:
+    """Do what `monai-ext register` does, with its options, and return the metrics."""
+    bundle, options = split_options(options)
+    job = RegistrationJob(fixed, moving, output_dir, **options)
+    job.check_options()
+    return job.run(Registrar(**bundle.settings()).pipeline)
 
-    Relative input paths start at `dataset_dir`. With `field`, nothing is registered, and that field is checked.
-    """
 
-    fixed: str | Path
-    moving: str | Path
-    output_dir: str | Path
-    fixed_label: str | Path | None = None
-    moving_label: str | Path | None = None
-    fixed_mask: str | Path | None = None
-    moving_mask: str | Path | None = None
-    fixed_landmarks: str | Path | None = None
-    moving_landmarks: str | Path | None = None
-    fixed_series: int | None = None
-    moving_series: int | None = None
-    fixed_volume: int | None = None
-    moving_volume: int | None = None
-    steer: str | None = None
-    stop_after: str | None = None
-    uncertainty: bool = False
-    volume_change: bool = False
-    field: str | Path | None = None
-    dataset_dir: str | Path = "."
+class RegistrationJob(PairOptions):
+    """One registration and its outputs. With `field`, nothing is registered, and that field is checked."""
 
-    def run(self, pipeline: RegistrationPipeline) -> dict[str, Any]:
-        """Check every input, register, write all the outputs or none, and return the metrics."""
+    def run(self, pipeline: RegistrationPipeline, notes: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Check every input, register, write all the outputs or none, and return the metrics.
+
+        `notes` are what the folder is to remember about this result.
+        """
         self.check_options()
-        given: dict[str, Any] = {name: getattr(self, name) for name in CHOICES} | self.files()
-        inputs = PairInputs.read(**given)
-        registration = self._register(pipeline, inputs)
+        folder = self.folder()
+        for name in OUTPUTS:
+            check_not_input(folder.path / name, *self.files().values())
+        with folder.claimed(self.outputs()):
+            given: dict[str, Any] = vars(self) | self.files()
+            inputs = PairInputs.read(**{name: given[name] for name in inspect.signature(PairInputs.read).parameters})
+            registration = self._register(pipeline, inputs)
+            with folder.replacing(notes) as scratch:
+                return self._write(scratch, registration, inputs, pipeline.progress)
 
-        folder, grid = Path(self.output_dir), inputs.fixed.grid
-        remove_leftovers(folder)
-        with (
-            pipeline.progress_bar("Scoring and writing", 3) as bar,
-            staged(folder, OUTPUTS) as scratch,
-            ThreadPoolExecutor(1) as background,
-        ):
+    def run_or_exit(self, pipeline: RegistrationPipeline) -> None:
+        """For a bundle's config: `run`, then print the main figures. See `workflow.as_command`."""
+        with workflow.as_command():
+            print(summary(self.run(pipeline), self.output_dir))
+
+    def folder(self) -> OutputFolder:
+        return OutputFolder(self.output_dir, "registration", (*_OF_EARLIER_RELEASES, *OUTPUTS))
+
+    def outputs(self) -> list[str]:
+        """The files that these options lead to."""
+        wanted = {WARPED_LABEL: self.moving_label, VOLUME_CHANGE: self.volume_change, UNCERTAINTY: self.uncertainty}
+        return [name for name in OUTPUTS if wanted.get(name, True)]
+
+    def _register(self, pipeline: RegistrationPipeline, inputs: PairInputs) -> Registration:
+        fixed, moving, files = inputs.fixed, inputs.moving, self.files()
+        masks = inputs.fixed_mask, inputs.moving_mask
+        if self.field is None:
+            return pipeline(
+                fixed, moving, *masks, Steering.of(inputs, self.steer), self.stop_after, files.get("initial")
+            )
+        given = Displacement.read(files["field"], fixed.grid)
+        if np.array_equal(given.matrix, np.eye(4)):  # A field from a file does not state its affine part.
+            given = replace(given, matrix=given.nearest_affine().matrix)
+        return Registration(
+            fixed, moving, given, (pipeline.prepare(fixed, masks[0]), pipeline.prepare(moving, masks[1]))
+        )
+
+    def _write(self, folder: Path, registration: Registration, inputs: PairInputs, progress: bool) -> dict[str, Any]:
+        grid, displacement = inputs.fixed.grid, registration.displacement
+        with progress_bar("Scoring and writing", progress, total=3) as bar, ThreadPoolExecutor(1) as background:
             # Compression takes one core, and leaves the others to the scoring.
-            writing = background.submit(write_displacement, scratch / DISPLACEMENT, registration.field, grid)
-            write_nifti(scratch / WARPED, inputs.moving.resampled_slabs(grid, registration.field), "f4", grid)
+            writing = background.submit(write_displacement, folder / DISPLACEMENT, displacement.field, grid)
+            write_transform(folder / AFFINE, SpatialTransform(matrix=displacement.matrix))
+            with (folder / AFFINE).open("a") as file:
+                file.write(AFFINE_REMARK)
+            write_nifti(folder / WARPED, displacement.pull(inputs.moving), "f4", grid)
             bar.update()
             metrics, warped_label = score_registration(registration, inputs)
             bar.update()
             if warped_label:
-                write_image(scratch / WARPED_LABEL, warped_label.array, grid)
+                write_image(folder / WARPED_LABEL, warped_label.array, grid)
             if self.volume_change:
-                write_image(scratch / VOLUME_CHANGE, registration.volume_change(), grid)
+                write_image(folder / VOLUME_CHANGE, registration.volume_change(), grid)
             if self.uncertainty:
-                write_image(scratch / UNCERTAINTY, registration.uncertainty(), grid)
+                write_image(folder / UNCERTAINTY, registration.uncertainty(), grid)
             labels = inputs.fixed_label, inputs.moving_label
-            write_report(scratch / REPORT, registration, metrics, *labels, uncertainty=self.uncertainty)
-            (scratch / METRICS).write_text(json.dumps(metrics, indent=2) + "\n")
+            write_report(folder / REPORT, registration, metrics, *labels, uncertainty=self.uncertainty)
+            (folder / METRICS).write_text(json.dumps(metrics, indent=2) + "\n")
             writing.result()
         return metrics
 
-    def run_and_tell(self, pipeline: RegistrationPipeline) -> None:
-        """As `run`, then print the main figures and the verdict."""
-        metrics = self.run(pipeline)
-        for group, key, title in (
-            ("similarity", "nmi", "Normalized mutual information"),
-            ("overlap", "dice", "Dice"),
-            ("landmarks", "tre_mm", "Landmark error, mm"),
-        ):
-            if group in metrics:
-                values = (metrics[group][stage][key] for stage in ("before", "after"))
-                print(f"{title}:", " -> ".join("no overlap" if value is None else f"{value:.3f}" for value in values))
-        print(f"Folded voxels: {metrics['folded_percent']:.3f} %")
-        print(f"Verdict: {metrics['verdict']}.", *metrics["doubts"])
-        print(f"Results are in {self.output_dir}; look at {REPORT}")
 
-    def run_or_exit(self, pipeline: RegistrationPipeline) -> None:
-        """For a bundle's config: bad input ends the process with a message instead of a traceback."""
-        with exit_on_input_error():
-            self.run_and_tell(pipeline)
-
-    def files(self) -> dict[str, Path]:
-        """The inputs that were given."""
-        return {name: Path(self.dataset_dir, getattr(self, name)) for name in FILES if getattr(self, name) is not None}
-
-    def check_options(self) -> None:
-        """Refuse what can be refused without reading a file."""
-        for option in ("fixed", "moving", "output_dir"):
-            if getattr(self, option) is None:
-                raise InputError(f"--{option} is required")
-        for option in (*FILES, "output_dir", "dataset_dir"):
-            if not isinstance(value := getattr(self, option), (str, Path, type(None))) or value == "":
-                raise InputError(f"--{option} must be a path, got {value!r}; put ./ before a name that is a number")
-        for option in ("uncertainty", "volume_change"):
-            if not isinstance(value := getattr(self, option), bool):
-                raise InputError(f"--{option} must be True or False, got {value!r}")
-        for option, choices in (("steer", ("labels", "landmarks", "both")), ("stop_after", ("rigid", "affine"))):
-            if (value := getattr(self, option)) not in (None, *choices):
-                raise InputError(f"--{option} must be one of {', '.join(choices)}, got {value!r}")
-        if self.fixed_label and not self.moving_label:
-            raise InputError("--fixed_label needs --moving_label to be compared with")
-        if Path(self.output_dir).is_file():
-            raise InputError(f"{self.output_dir}: the output folder is a file")
-        for name in OUTPUTS:
-            check_not_input(Path(self.output_dir, name), self.field, *self.files().values())
-
-    def _register(self, pipeline: RegistrationPipeline, inputs: PairInputs) -> Registration:
-        fixed, moving, masks = inputs.fixed, inputs.moving, (inputs.fixed_mask, inputs.moving_mask)
-        if self.field is None:
-            return pipeline(fixed, moving, *masks, inputs.steering(self.steer), self.stop_after)
-        given = Displacement.read(self.field, fixed.grid).on(fixed.grid)
-        volumes = pipeline.prepare(fixed, masks[0]), pipeline.prepare(moving, masks[1])
-        return Registration(fixed, moving, given.field, volumes=volumes)
+def summary(metrics: dict[str, Any], output_dir: str | Path) -> str:
+    """The main figures and the verdict, for a terminal."""
+    lines = []
+    for group, key, title in (
+        ("similarity", "nmi", "Normalized mutual information"),
+        ("overlap", "dice", "Dice"),
+        ("landmarks", "tre_mm", "Landmark error, mm"),
+    ):
+        if group in metrics:
+            values = (metrics[group][stage][key] for stage in ("before", "after"))
+            lines.append(f"{title}: " + " -> ".join("no overlap" if one is None else f"{one:.3f}" for one in values))
+    lines.append(f"Folded voxels: {metrics['folded_percent']:.3f} %")
+    lines.append(" ".join([f"Verdict: {metrics['verdict']}.", *metrics["doubts"]]))
+    return "\n".join([*lines, f"Results are in {output_dir}; look at {REPORT}"])

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import itertools
+import json
 import re
 import shutil
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.inferers import Inferer
+from monai.transforms import MapTransform
+from monai.utils import convert_to_tensor
 
-from monai_ext.bundle_files import (
-    INFERENCE,
-    METADATA,
-    TRAIN,
-    WEIGHTS,
-    copied_bundle,
-    find_bundle,
-    read_json,
-    write_json,
-)
-from monai_ext.data.writing import staged, write_image
+from monai_ext.data import PairInputs
 from monai_ext.errors import InputError
 from monai_ext.inferers import RegistrationPipeline
-from monai_ext.inputs import PairInputs
+from monai_ext.io.bundles import INFERENCE, METADATA, TRAIN, WEIGHTS, copied_bundle, find_bundle
+from monai_ext.io.json_files import read_json, write_json
+from monai_ext.io.nifti import write_image
+from monai_ext.io.writing import staged
+from monai_ext.transforms.meta import like
 
 _ATLAS, _ATLAS_LABEL = "atlas/image.nii.gz", "atlas/label.nii.gz"
 _OTHER_TASKS = ("deepedit", "deepgrow", "detection", "classification")
@@ -62,6 +61,40 @@ class LabelPropagation(Inferer):
         return MetaTensor(torch.from_numpy(np.ascontiguousarray(labels))[None, None], meta=dict(inputs.meta))
 
 
+class LabelsForClientd(MapTransform):
+    """Keeps each label under its name, in the type that the request asks for.
+
+    3D Slicer, known by asking for uint8 in NRRD, gives the i-th name to the value i whatever the names' ids are. So it
+    gets the labels numbered that way. Every other client gets the ids themselves.
+
+    Args:
+        keys: of the label maps.
+        names: a JSON object from ids to names.
+    """
+
+    def __init__(self, keys: KeysCollection, names: str) -> None:
+        super().__init__(keys)
+        self.names = {int(label): name.lower() for label, name in json.loads(names).items()}
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        data = dict(data)
+        for key in self.key_iterator(data):
+            labels = convert_to_tensor(data[key], track_meta=True)
+            found, places = labels.as_tensor().long().unique(return_inverse=True)
+            # An earlier visit can have ids that the atlas lacks.
+            ids = [*sorted(self.names), *(label for label in found.tolist() if label and label not in self.names)]
+            values = dict(zip(ids, ids, strict=True))
+            if (data.get("result_dtype"), data.get("result_extension")) == ("uint8", ".nrrd"):
+                values = {label: place for place, label in enumerate(ids, 1)}
+                data[key] = like(places.new_tensor([values.get(label, 0) for label in found.tolist()])[places], labels)
+            kind = data.get("result_dtype")
+            if kind and any(np.array(value).astype(kind) != value for value in values.values()):
+                raise InputError(f"the labels do not fit the result_dtype {kind}")
+            names = {self.names.get(label, f"label_{label}"): value for label, value in values.items()}
+            data["result"] = {**data.get("result", {}), "label_names": names}
+        return data
+
+
 def install(
     bundle: str, app: Path, atlas: str, atlas_label: str, label_names: str | None = None, name: str | None = None
 ) -> Path:
@@ -80,7 +113,7 @@ def install(
         (folder / "atlas").mkdir()
         for path, scan in ((_ATLAS, given.moving), (_ATLAS_LABEL, given.moving_label)):
             write_image(folder / path, scan.array, scan.grid)
-        write_json(folder / INFERENCE, read_json(folder / INFERENCE) | _INFERENCE)
+        write_json(folder / INFERENCE, read_json(folder / INFERENCE) | _inference_config(names))
         write_json(folder / METADATA, _labeling_metadata(read_json(folder / METADATA), names))
         if (folder / TRAIN).exists():
             write_json(folder / TRAIN, _training_config(read_json(folder / TRAIN)))
@@ -102,25 +135,33 @@ def adopt(run: str, bundle_root: str) -> None:
     if not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0:
         served = Path(bundle_root, WEIGHTS)
         for source, target in ((served, Path(run, "training", "weights_before.pt")), (Path(run, WEIGHTS), served)):
-            with staged(target.parent) as scratch:
-                shutil.copyfile(source, scratch / target.name)
+            with staged(target) as scratch:
+                shutil.copyfile(source, scratch)
 
 
-_INFERENCE = {
-    "progress": False,
-    "displayable_configs": {"moving": "", "moving_label": ""},
-    "preprocessing": {
-        "_target_": "Compose",
-        "transforms": [{"_target_": "LoadImaged", "keys": "image", "ensure_channel_first": True}],
-    },
-    "inferer": {
-        "_target_": "monai_ext.monai_label.LabelPropagation",
-        "pipeline": "@pipeline",
-        "bundle_root": "@bundle_root",
-        "moving": "@displayable_configs#moving",
-        "moving_label": "@displayable_configs#moving_label",
-    },
-}
+def _inference_config(names: dict[str, str]) -> dict[str, Any]:
+    return {
+        "progress": False,
+        "displayable_configs": {"moving": "", "moving_label": ""},
+        "preprocessing": {
+            "_target_": "Compose",
+            "transforms": [{"_target_": "LoadImaged", "keys": "image", "ensure_channel_first": True}],
+        },
+        "inferer": {
+            "_target_": "monai_ext.monai_label.LabelPropagation",
+            "pipeline": "@pipeline",
+            "bundle_root": "@bundle_root",
+            "moving": "@displayable_configs#moving",
+            "moving_label": "@displayable_configs#moving_label",
+        },
+        # As text, because MONAI would take a name such as "$1" or "@a" for code.
+        "postprocessing": {
+            "_target_": "Compose",
+            "transforms": [
+                {"_target_": "monai_ext.monai_label.LabelsForClientd", "keys": "pred", "names": json.dumps(names)}
+            ],
+        },
+    }
 
 
 def _label_names(ids: list[int], label_names: str | None) -> dict[str, str]:
@@ -136,8 +177,8 @@ def _label_names(ids: list[int], label_names: str | None) -> dict[str, str]:
     names = {str(label): f"label_{label}" for label in ids} | {
         str(int(key)): text for key, text in given.items() if int(key)
     }
-    if len({text.lower() for text in names.values()}) < len(names):
-        raise InputError(f"--label_names {label_names}: two labels have the same name")
+    if len({"background", *(text.lower() for text in names.values())}) <= len(names):
+        raise InputError(f"--label_names {label_names}: two labels have the same name, or one is named background")
     return names
 
 
@@ -155,7 +196,7 @@ def _labeling_metadata(metadata: dict[str, Any], names: dict[str, str]) -> dict[
 
 def _training_config(config: dict[str, Any]) -> dict[str, Any]:
     """The app gives the scans and the epochs. Each training fine-tunes the served weights, and then replaces them."""
-    del config["split"]
+    config.pop("split", None)
     config["train"]["dataset"]["data"] = config["validate"]["dataset"]["data"] = []
     # The app's own handler would put the old weights back between the stages.
     config["train"]["trainer"] |= {"max_epochs": config["registration_epochs"], "handlers": []}

@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from monai.bundle import ConfigParser
 
-from monai_ext.bundle_files import INFERENCE, find_bundle, read_json
+from monai_ext.data import PairInputs
 from monai_ext.errors import InputError, unwrap_input_error
 from monai_ext.fields.device import choose_device
-from monai_ext.inferers import RegistrationPipeline
-from monai_ext.inputs import PairInputs
-from monai_ext.registration import Registration
+from monai_ext.inferers import RegistrationPipeline, Steering
+from monai_ext.io.bundles import INFERENCE, find_bundle
+from monai_ext.io.json_files import read_json
+from monai_ext.options import NAMES
+from monai_ext.results import Registration
 
 
 def build_pipeline(config: dict[str, Any], **settings: Any) -> RegistrationPipeline:
@@ -29,7 +31,7 @@ class Registrar:
     Args:
         bundle: the name of a shipped bundle, or a bundle's folder. A bundle's config is code: use only one you trust.
         device: such as `"cpu"` or `"cuda:1"`; by default CUDA if there is one.
-        progress: show a bar on stderr once a pair has taken two seconds.
+        progress: show a bar on a terminal once a pair has taken two seconds.
         settings: replace top-level values of the bundle's `inference.json`, such as `refine=False`.
 
     Raises:
@@ -46,7 +48,7 @@ class Registrar:
         root = find_bundle(bundle).resolve()
         config = read_json(root / INFERENCE)
         for name in settings:
-            if name not in config or name in config.get("job", ()):
+            if name not in config or name in NAMES:
                 raise InputError(f"{name}: not a setting of the bundle {bundle}")
         if device is not None:
             settings["device"] = str(choose_device(device))
@@ -62,6 +64,7 @@ class Registrar:
         steer_labels: tuple[Any, Any] | None = None,
         steer_landmarks: tuple[Any, Any] | None = None,
         stop_after: str | None = None,
+        initial: Any = None,
     ) -> Registration:
         """Register `moving` to `fixed`. Each image is a path, a `MetaTensor`, an ITK image or a nibabel image.
 
@@ -73,6 +76,7 @@ class Registrar:
             steer_labels: the fixed and the moving label map, to be aligned too.
             steer_landmarks: the fixed and the moving points, as files or `(N, 3)` in LPS millimeters, to be joined.
             stop_after: `"rigid"` or `"affine"`.
+            initial: where to start: a transform's file, a `Displacement`, or a 4x4 matrix in LPS millimeters.
 
         Raises:
             InputError: for an input that cannot be used.
@@ -80,5 +84,7 @@ class Registrar:
         labels, landmarks = steer_labels or (None, None), steer_landmarks or (None, None)
         given = PairInputs.read(fixed, moving, labels[0], labels[1], fixed_mask, moving_mask, *landmarks)
         steer = "both" if steer_labels and steer_landmarks else "labels" if steer_labels else "landmarks"
-        steering = given.steering(steer if steer_labels or steer_landmarks else None)
-        return self.pipeline(given.fixed, given.moving, given.fixed_mask, given.moving_mask, steering, stop_after)
+        steering = Steering.of(given, steer if steer_labels or steer_landmarks else None)
+        return self.pipeline(
+            given.fixed, given.moving, given.fixed_mask, given.moving_mask, steering, stop_after, initial
+        )

@@ -9,27 +9,17 @@ import argparse
 import csv
 import json
 import shutil
-import warnings
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-import monai.bundle
 from studies import driving_points, hico
 from studies.results import Result
 
-from monai_ext import Registrar
-from monai_ext.bundle_files import WEIGHTS, find_bundle
-from monai_ext.evaluation import EvaluationJob
+import monai_ext
+from monai_ext.io.bundles import WEIGHTS
 
 STUDIES = {"driving_points": driving_points, "hico": hico}
-
-
-def train(run: Path, bundle: str, training: Path, settings: dict[str, Any]) -> None:
-    configs = [str(find_bundle(bundle) / "configs" / name) for name in ("train.json", "paper.json")]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # MONAI warns that a config is code.
-        monai.bundle.run("training", config_file=configs, dataset_dir=str(training), output_dir=str(run), **settings)
 
 
 def share_anatomy(folder: Path, name: str) -> None:
@@ -37,6 +27,7 @@ def share_anatomy(folder: Path, name: str) -> None:
     finished, own = next(folder.glob("*/training/anatomy/history.csv"), None), folder / name / "training/anatomy"
     if finished and not own.exists():
         shutil.copytree(finished.parent, own)
+        (own.parent / "settings.json").write_text('{"training_scans": []}')  # Marks a run that has yet to start.
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
@@ -71,10 +62,11 @@ def main() -> None:
     for name in chosen:
         if not (folder / name / WEIGHTS).exists():
             share_anatomy(folder, name)
-            train(folder / name, options.bundle or study.BUNDLE, options.training, settings | study.VARIANTS[name])
+            bundle = options.bundle or study.BUNDLE
+            monai_ext.train(bundle, options.training, folder / name, ["paper"], **settings | study.VARIANTS[name])
         for testing in options.testing:
             if not (scores := folder / name / f"scores_{testing.stem}").joinpath("summary.json").exists():
-                EvaluationJob(testing, scores, options.max_pairs).run(Registrar(folder / name).pipeline)
+                monai_ext.evaluate(folder / name, testing, scores, options.max_pairs)
 
     results = {}
     for name in study.VARIANTS:

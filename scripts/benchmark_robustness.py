@@ -17,12 +17,12 @@ from scipy import ndimage, stats
 from scipy.spatial.transform import Rotation
 
 from monai_ext import Displacement, Registrar
-from monai_ext.data import Scan, read_scan
-from monai_ext.data.grid import RAS_TO_LPS
+from monai_ext.data import PairInputs, VisitMotion
 from monai_ext.fields.simulation import growth_field
-from monai_ext.inputs import PairInputs
-from monai_ext.scoring import score_registration
-from monai_ext.transforms import RandFollowUp, VisitMotion
+from monai_ext.geometry import RAS_TO_LPS, Scan
+from monai_ext.io import read_scan
+from monai_ext.results import score_registration
+from monai_ext.transforms import RandFollowUp
 
 Change = Callable[[Scan, Scan, int], tuple[Scan, Scan]]
 """Alters an image and its labels; the number is 0 for the fixed side and 1 for the moving one."""
@@ -154,7 +154,9 @@ def uncertainty(data: Path) -> Iterator[str]:
         pairs = []
         for seed, case in enumerate(itertools.islice(cases(data, f"{cohort}/aligned", "validation"), 4), 100):
             image = LoadImage(ensure_channel_first=True)(case.fixed)
-            visit, truth = RandFollowUp(VisitMotion(elastic=elastic)).set_random_state(seed)(image)
+            follow_up = RandFollowUp(VisitMotion(elastic=elastic))
+            follow_up.set_random_state(seed)
+            visit, truth = follow_up(image)
             result = registrar(visit, image)
             values = result.fixed.array - result.fixed.array.min()
             body = values > 0.1 * np.percentile(values, 99)

@@ -24,9 +24,9 @@ from monai.networks.layers import GaussianFilter
 from monai.networks.layers.vector_quantizer import EMAQuantizer
 
 from monai_ext import Registrar, fields, losses, networks
-from monai_ext.bundle_files import find_bundle
-from monai_ext.data import read_scan
-from monai_ext.data.writing import write_image
+from monai_ext.io import read_scan
+from monai_ext.io.bundles import find_bundle
+from monai_ext.io.nifti import write_image
 from monai_ext.job import RegistrationJob
 
 _ITK_WARP = """

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from monai_ext import Registrar
-from monai_ext.cli import main
+from monai_ext.commands import main
 from monai_ext.data.phantom import make_phantom
-from monai_ext.data.writing import write_image
+from monai_ext.io.nifti import write_image
 from tests.helpers import ROOT, rigid
 
 

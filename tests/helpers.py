@@ -1,3 +1,5 @@
+import resource
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,9 +10,13 @@ import torch
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
-from monai_ext.data import Grid, Scan
-from monai_ext.data.grid import RAS_TO_LPS
+import monai_ext
+from monai_ext.errors import unwrap_input_error
 from monai_ext.fields import smooth
+from monai_ext.geometry import RAS_TO_LPS, Grid, Scan
+from monai_ext.inferers import prepare_volume
+from monai_ext.io import Displacement
+from monai_ext.results import Registration
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared/data"
@@ -34,9 +40,8 @@ def configs(bundle, *names):
 
 def train(bundle, data, run, overlays=(), **overrides):
     """Returns the trained weights."""
-    files = configs(bundle, "train", *overlays)
     settings = TINY.get(bundle, {}) | overrides
-    monai.bundle.run("training", config_file=files, dataset_dir=str(data), output_dir=str(run), **settings)
+    monai_ext.train(bundle, data, run, overlays, **settings)
     return torch.load(run / "models/model.pt")
 
 
@@ -73,3 +78,32 @@ def mean_error(registration, phantom, moving_motion=None):
     if moving_motion is not None:
         truth = apply_affine(RAS_TO_LPS @ moving_motion @ RAS_TO_LPS, truth)
     return np.linalg.norm(registration.map_points(phantom.fixed_points) - truth, axis=1).mean()
+
+
+def registration_of(fixed, moving, field):
+    return Registration(fixed, moving, Displacement(field, fixed.grid), (prepare_volume(fixed), prepare_volume(moving)))
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
+
+
+def visible(folder):
+    return {path.name for path in folder.glob("[!.]*")}
+
+
+def bundle_run(run_id, **options):
+    """As `monai.bundle.run`, whose own wrapping of a refusal is taken off."""
+    with unwrap_input_error():
+        monai.bundle.run(run_id, **options)
+
+
+@contextmanager
+def full_disk(size):
+    """No file can grow beyond `size` bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

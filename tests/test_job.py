@@ -1,15 +1,19 @@
 import json
-import resource
+import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 
+import monai_ext
 from monai_ext import InputError
+from monai_ext.io import Displacement, read_scan
+from monai_ext.io.checkpoints import read_checkpoint, write_checkpoint
 from monai_ext.job import RegistrationJob
-from monai_ext.weights import read_checkpoint, write_checkpoint
-from tests.helpers import moved, rigid
+from tests.helpers import full_disk, mean_error, moved, rigid, snapshot, visible
 
 
 @pytest.fixture
@@ -25,7 +29,7 @@ def job(phantom, save, tmp_path):
 def test_the_outputs_and_their_metrics(job, registrar, phantom):
     job.run(registrar.pipeline)
     names = {"displacement.nii.gz", "warped.nii.gz", "warped_label.nii.gz", "metrics.json", "report.html"}
-    assert {path.name for path in job.output_dir.iterdir()} == names
+    assert visible(job.output_dir) == {*names, "affine.tfm"}
     metrics = json.loads((job.output_dir / "metrics.json").read_text())
     distance = np.linalg.norm(phantom.fixed_points - phantom.moving_points, axis=1).mean()
     assert metrics["landmarks"]["before"]["tre_mm"] == pytest.approx(distance)
@@ -45,15 +49,15 @@ def test_a_rerun_without_labels_leaves_no_old_ones(job, registrar):
 
 
 def test_a_failure_while_writing_keeps_the_earlier_result(job, registrar, monkeypatch):
-    def full_disk(*arguments):
+    def no_space(*arguments):
         raise OSError(28, "No space left on device")
 
-    job.output_dir.mkdir()
-    (job.output_dir / "displacement.nii.gz").write_text("earlier")
-    monkeypatch.setattr("monai_ext.job.write_image", full_disk)
+    job.run(registrar.pipeline)
+    earlier = snapshot(job.output_dir)
+    monkeypatch.setattr("monai_ext.job.write_image", no_space)
     with pytest.raises(InputError, match="No space left"):
         job.run(registrar.pipeline)
-    assert [path.read_text() for path in job.output_dir.iterdir()] == ["earlier"]
+    assert snapshot(job.output_dir) == earlier
 
 
 @pytest.mark.parametrize(
@@ -90,15 +94,45 @@ def test_labels_must_lie_on_their_image(job, phantom, save):
 
 
 def test_a_disk_that_really_fills_up_leaves_nothing_and_a_rerun_finishes(job, registrar, tmp_path):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     write_checkpoint(tmp_path / "checkpoint.pt", "earlier")
-    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
-    try:
+    with full_disk(500_000):
         with pytest.raises(InputError, match="cannot write there"):
             job.run(registrar.pipeline)
         with pytest.raises(InputError, match="cannot write there"):
             write_checkpoint(tmp_path / "checkpoint.pt", np.zeros(100_000))
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not job.output_dir.exists() and read_checkpoint(tmp_path / "checkpoint.pt") == "earlier"
     assert job.run(registrar.pipeline)["verdict"] == "plausible"
+
+
+@pytest.mark.parametrize("name", ["report.html", "metrics.json", "affine.tfm", "warped.nii.gz"])
+def test_a_file_of_the_users_is_refused_before_any_work(job, name):
+    job.output_dir.mkdir()
+    (job.output_dir / name).write_text('{"verdict": "mine"}')
+    with pytest.raises(InputError, match=f"{name}: in the way"):
+        job.run(pipeline=None)
+    assert os.listdir(job.output_dir) == [name]
+
+
+def test_a_users_file_with_the_name_of_another_output_stays(job, registrar, phantom):
+    job.output_dir.mkdir()
+    nibabel.save(nibabel.Nifti1Image(phantom.fixed.array, np.eye(4)), mine := job.output_dir / "uncertainty.nii.gz")
+    for _ in range(2):
+        job.run(registrar.pipeline)
+        shutil.rmtree(job.output_dir / ".monai_ext")
+    with pytest.raises(InputError, match=r"uncertainty\.nii\.gz: in the way"):
+        replace(job, uncertainty=True).run(pipeline=None)
+    np.testing.assert_array_equal(read_scan(mine).array, phantom.fixed.array)
+
+
+def test_the_affine_part_is_written_and_starts_another_run(job, phantom, save, tmp_path):
+    motion = rigid((0, 100, 30), (300, 0, 0))
+    files = job.fixed, save("turned.nii.gz", moved(phantom.moving, motion))
+    Displacement(matrix=rigid((0, 96, 33), (302, 3, 0))).save(tmp_path / "rough.mat")
+    monai_ext.register(*files, tmp_path / "rigid", initial=tmp_path / "rough.mat", stop_after="rigid")
+    affine, field = (Displacement.read(tmp_path / "rigid" / name) for name in ("affine.tfm", "displacement.nii.gz"))
+    np.testing.assert_allclose(*(one.map_points(phantom.fixed_points) for one in (affine, field)), atol=1e-3)
+    for start, name in (("rigid/affine.tfm", "deformed"), ("deformed/displacement.nii.gz", "again")):
+        monai_ext.register(*files, tmp_path / name, initial=tmp_path / start)
+        assert mean_error(Displacement.read(tmp_path / name / "displacement.nii.gz"), phantom, motion) < 0.5
+    with pytest.raises(InputError, match=r"affine\.tfm: it takes .* outside"):
+        monai_ext.register(*files[::-1], tmp_path / "reversed", initial=tmp_path / "rigid/affine.tfm")

@@ -18,7 +18,8 @@ import torch
 
 from monai_ext import InputError
 from monai_ext.data.phantom import make_phantom
-from monai_ext.monai_label import install
+from monai_ext.io import read_scan
+from monai_ext.monai_label import LabelsForClientd, install
 from tests.helpers import ROOT, train
 
 needs_server = pytest.mark.skipif(not (ROOT / ".venv-label/installed.txt").exists(), reason="needs MONAI Label")
@@ -148,3 +149,50 @@ def test_a_bad_installation_is_refused_and_leaves_nothing(options, message, phan
     with pytest.raises(InputError, match=message):
         install("general", tmp_path, save("a.nii", phantom.moving), save("l.nii", phantom.moving_label), **options)
     assert not (tmp_path / "model").exists()
+
+
+def as_slicer_sends(request_to, section, model):
+    config = json.loads(request_to("info/"))[section][model]["config"]
+    return {key: value[0] if isinstance(value, list) else value for key, value in config.items()}
+
+
+@needs_server
+def test_3d_slicer_gives_each_organ_its_own_name(request_to, phantom, tmp_path):
+    params = as_slicer_sends(request_to, "models", "general") | {"result_extension": ".nrrd", "result_dtype": "uint8"}
+    form = urllib.parse.urlencode({"params": json.dumps(params)}).encode()
+    (tmp_path / "labels.nrrd").write_bytes(request_to("infer/general?image=current&output=image", form))
+    found = read_scan(tmp_path / "labels.nrrd").resampled(phantom.fixed.grid, nearest=True)
+    sent = json.loads(request_to("infer/general?image=current&output=json", form))["label_names"]
+    for labels in (sent, json.loads(request_to("info/"))["models"]["general"]["labels"]):
+        assert sorted(labels, key=labels.get) == ["spleen", "label_20", "aorta", "label_301"]
+    for value in range(1, 5):
+        assert (found[phantom.fixed_label.array == value] == value).mean() > 0.85
+
+
+def test_ids_that_do_not_fit_the_requested_type_are_refused():
+    with pytest.raises(InputError, match="do not fit"):
+        LabelsForClientd("pred", '{"301": "a"}')({"pred": torch.full((1, 2, 2, 2), 301), "result_dtype": "uint8"})
+
+
+@needs_server
+@pytest.mark.parametrize("processes", [1, 2])
+def test_3d_slicers_train_button(processes, request_to, folder):
+    model = folder / "app/model/tiny"
+    before, runs = torch.load(model / "models/model.pt"), len(list(model.glob("runs/*")))
+    settings = as_slicer_sends(request_to, "trainers", "tiny") | {"max_epochs": 1}
+    assert settings["run_id"] == ""
+    settings |= {"force_multi_gpu": True, "gpus": "0,1"} if processes > 1 else {}
+    request_to("train/tiny?run_sync=true", json.dumps(settings).encode(), "application/json")
+    assert not torch.equal(torch.load(model / "models/model.pt")["network.head.weight"], before["network.head.weight"])
+    assert len(list(model.glob("runs/*"))) == runs + 1
+    assert not any(str(folder) in path.read_text() for path in model.glob("runs/*/configs/*"))
+
+
+@needs_server
+def test_a_plain_install_reads_itk_images(phantom, save):
+    """This environment has only the ITK wheels that the package asks for."""
+    program = (
+        "import sys, itk, monai, monai_ext.data as d; p = sys.argv[1]; r = monai.transforms.LoadImage('ITKReader')"
+    )
+    program += "; assert d.read_scan(itk.imread(p)).grid.matches(d.read_scan(r(p)).grid)"
+    assert subprocess.call([ROOT / ".venv-label/bin/python", "-c", program, save("a.nii", phantom.fixed)]) == 0

@@ -1,18 +1,8 @@
-"""Files and physical space. Every affine here takes voxel indices to RAS millimeters."""
+"""Cohorts: listing, pairing and simulating scans."""
 
-from monai_ext.data.grid import Grid
-from monai_ext.data.landmarks import read_landmarks, read_points, write_points
-from monai_ext.data.reading import read_grid, read_labels, read_scan, read_volumes
-from monai_ext.data.scan import Scan
+from monai_ext.data.augmentation import Augmentation
+from monai_ext.data.pair import PairInputs
+from monai_ext.data.visit import VisitMotion
+from monai_ext.io import read_points, read_scan, write_points
 
-__all__ = [
-    "Grid",
-    "Scan",
-    "read_grid",
-    "read_labels",
-    "read_landmarks",
-    "read_points",
-    "read_scan",
-    "read_volumes",
-    "write_points",
-]
+__all__ = ["Augmentation", "PairInputs", "VisitMotion", "read_points", "read_scan", "write_points"]

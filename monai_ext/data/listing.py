@@ -7,12 +7,15 @@ import re
 from pathlib import Path
 from typing import TypedDict
 
-from monai_ext.bundle_files import read_json
-from monai_ext.data.tables import read_table
+from monai_ext.data.columns import PAIR_ALIASES, is_pair_header, known_columns
+from monai_ext.data.landmarks import Learn2RegPoints
 from monai_ext.errors import InputError
+from monai_ext.io.json_files import read_json
+from monai_ext.io.tables import read_table
 
 _SUFFIX = re.compile(r"\.(nii|nii\.gz|nrrd|nhdr|mha|mhd)$", re.IGNORECASE)
 _LABEL_ENDING = re.compile(r"[-_.](labels?|seg|segmentation|mask)$", re.IGNORECASE)
+_ANNOTATIONS = ("label", "mask", "landmarks")
 
 
 class Entry(TypedDict, total=False):
@@ -21,14 +24,18 @@ class Entry(TypedDict, total=False):
     Attributes:
         image: its path.
         label: the path of its label map.
+        mask: the path of the mask of the voxels that are to steer a registration.
         landmarks: the path of its table of points.
+        landmarks_are_indices: whether bare columns there are voxel indices, as Learn2Reg's are.
         patient: shared by the visits of one patient.
         partners: the images to register to it, if the data set lists its pairs.
     """
 
     image: str
     label: str | None
+    mask: str
     landmarks: str
+    landmarks_are_indices: bool
     patient: str
     partners: list[str]
 
@@ -44,10 +51,15 @@ def list_scans(dataset: str | Path | None) -> list[Entry]:
     if not entries:
         raise InputError(f"{dataset}: no scans found; expected images/ and optionally labels/, or a JSON or CSV list")
     for entry in entries:
-        for file in filter(None, (entry["image"], entry.get("label"))):
+        for file in filter(None, (entry["image"], entry.get("label"), entry.get("mask"), entry.get("landmarks"))):
             if not Path(file).exists():
                 raise InputError(f"{file}: no such file, though {dataset} lists it")
     return entries
+
+
+def landmarks_of(entry: Entry) -> str | Learn2RegPoints:
+    """A scan's points, as `read_landmarks` takes them."""
+    return Learn2RegPoints(entry["landmarks"]) if entry.get("landmarks_are_indices") else entry["landmarks"]
 
 
 def scan_name(path: str | Path) -> str:
@@ -137,17 +149,19 @@ def _from_json(path: Path) -> list[Entry]:
     listed = read_json(path)
     try:
         scans = [scan if isinstance(scan, dict) else {"image": scan} for scan in listed["training"]]
-        rows = [{key: str(scan[key]) for key in ("image", "label", "patient") if scan.get(key)} for scan in scans]
+        rows = [{key: str(value or "") for key, value in scan.items()} for scan in scans]
+        keys = {key: "" for row in rows for key in row}
+        rows = rows and known_columns(path, [keys | row for row in rows], ["image", *_ANNOTATIONS, "patient"], {})
         pairs = [
             {role: pair[role] for role in ("fixed", "moving")} for pair in listed.get("training_paired_images", [])
         ]
-        return _from_rows(path, rows + pairs)
+        entries = _from_rows(path, rows + pairs)
     except (KeyError, TypeError) as error:
         raise InputError(f'{path}: expected a "training" list whose items have an "image"') from error
-
-
-def is_pair_header(titles: list[str]) -> bool:
-    return {"fixed", "moving"} <= {title.removesuffix("_image") for title in titles}
+    for entry in entries:
+        if "landmarks" in entry:
+            entry["landmarks_are_indices"] = True
+    return entries
 
 
 def _is_header(titles: list[str]) -> bool:
@@ -165,8 +179,12 @@ def _from_table(path: Path) -> list[Entry]:
     rows = read_table(path, _is_header)
     if rows is None:
         raise InputError(f"{path}: expected a header with the columns fixed and moving, or with the column image")
-    aliases = {"fixed_image": "fixed", "moving_image": "moving", "patient_id": "patient", "subject": "patient"}
-    return _from_rows(path, [{aliases.get(title, title): cell for title, cell in row.items()} for row in rows])
+    if not rows:
+        return []
+    of_pairs = [role + kind for role in ("fixed", "moving") for kind in ("", *(f"_{kind}" for kind in _ANNOTATIONS))]
+    known = of_pairs if is_pair_header(list(rows[0])) else ["image", *_ANNOTATIONS]
+    aliases = PAIR_ALIASES | {"patient_id": "patient", "subject": "patient"}
+    return _from_rows(path, known_columns(path, rows, [*known, "patient"], aliases))
 
 
 def _from_rows(source: Path, rows: list[dict[str, str]]) -> list[Entry]:
@@ -177,7 +195,7 @@ def _from_rows(source: Path, rows: list[dict[str, str]]) -> list[Entry]:
             raise InputError(f"{source}: a row has no {column} file")
         image = os.path.abspath(source.parent / row[column])
         entry = entries.setdefault(image, Entry(image=image))
-        for kind in ("label", "landmarks"):
+        for kind in _ANNOTATIONS:
             if row.get(prefix + kind):
                 path = os.path.abspath(source.parent / row[prefix + kind])
                 if entry.setdefault(kind, path) != path:  # type: ignore[misc]

@@ -9,9 +9,8 @@ import torch
 from nibabel.affines import apply_affine, from_matvec
 from torch import Tensor
 
-from monai_ext.data.grid import RAS_TO_LPS, Grid
-from monai_ext.data.scan import Scan
 from monai_ext.fields import integrate, resize, smooth, voxel_grid, warp
+from monai_ext.geometry import RAS_TO_LPS, Grid, Scan
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,9 @@
 A field is `(B, 3, I, J, K)` in voxels, channel c along axis c, and pulls: `out(x) = moving(x + u(x))`.
 """
 
-from monai_ext.fields.algebra import compose, integrate, invert
+from monai_ext.fields.algebra import compose, integrate
 from monai_ext.fields.filters import laplacian, resize, resize_field, shrunk_shape, smooth
+from monai_ext.fields.inversion import invert
 from monai_ext.fields.jacobian import jacobian_determinant, unfold
 from monai_ext.fields.sampling import affine_positions, is_inside, map_vectors, sample, voxel_grid, warp
 

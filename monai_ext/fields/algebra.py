@@ -18,14 +18,3 @@ def integrate(velocity: Tensor, steps: int = 7) -> Tensor:
     for _ in range(steps):
         field = compose(field, field)
     return field
-
-
-def invert(field: Tensor, iterations: int = 30) -> Tensor:
-    """Return `v` with `v(x) + field(x + v(x)) = 0`, the field of the opposite direction.
-
-    The iteration takes half steps, so it converges where the field stretches less than fourfold.
-    """
-    inverse = -field
-    for _ in range(iterations):
-        inverse = inverse - 0.5 * compose(field, inverse)
-    return inverse

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -58,6 +59,13 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"device {name}: not available here; use cpu, or cuda where there is a GPU") from error
     return torch.device(name)
+
+
+def own_device(name: str | torch.device | None = None) -> torch.device:
+    """As `choose_device`, for one of the processes that `torchrun` started: each gets another GPU."""
+    if (device := choose_device(name)).type != "cuda":
+        return device
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
 
 
 @lru_cache(maxsize=256)

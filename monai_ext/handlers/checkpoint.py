@@ -11,7 +11,7 @@ from ignite.engine import Engine, Events
 from torch import Tensor, nn
 
 from monai_ext.errors import InputError
-from monai_ext.weights import read_checkpoint, write_checkpoint
+from monai_ext.io.checkpoints import read_checkpoint, write_checkpoint
 
 
 class ResumableCheckpoint:

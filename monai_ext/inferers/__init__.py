@@ -1,8 +1,20 @@
-"""Running a network on a pair of scans, and refining its result."""
+"""The pipeline and its steps."""
 
+from monai_ext.inferers.contrast import match_intensities
 from monai_ext.inferers.focus import OrganFocus
 from monai_ext.inferers.pipeline import RegistrationPipeline
+from monai_ext.inferers.pre_alignment import PreAlignment
+from monai_ext.inferers.preparation import prepare_volume
 from monai_ext.inferers.refinement import Refinement, RefinementStage
 from monai_ext.inferers.steering import Steering
 
-__all__ = ["OrganFocus", "Refinement", "RefinementStage", "RegistrationPipeline", "Steering"]
+__all__ = [
+    "OrganFocus",
+    "PreAlignment",
+    "Refinement",
+    "RefinementStage",
+    "RegistrationPipeline",
+    "Steering",
+    "match_intensities",
+    "prepare_volume",
+]

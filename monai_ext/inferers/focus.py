@@ -10,9 +10,8 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 from torch import Tensor
 
-from monai_ext.data import Grid
 from monai_ext.fields import map_vectors, sample
-from monai_ext.transforms import Volume
+from monai_ext.geometry import Grid, Volume
 
 
 class OrganFocus:

@@ -10,20 +10,23 @@ import numpy as np
 import torch
 from nibabel.affines import apply_affine
 from torch import Tensor
-from tqdm import tqdm
 
-from monai_ext.data import Grid, Scan, read_scan
-from monai_ext.data.grid import RAS_TO_LPS
 from monai_ext.errors import InputError
 from monai_ext.fields.device import choose_device, mixed_precision
 from monai_ext.fields.pyramid import Pyramid
+from monai_ext.geometry import RAS_TO_LPS, Grid, Scan, Volume, WorkingGrid
+from monai_ext.inferers.contrast import match_intensities
 from monai_ext.inferers.focus import OrganFocus, largest_organ
+from monai_ext.inferers.pre_alignment import PreAlignment
+from monai_ext.inferers.preparation import prepare_volume
 from monai_ext.inferers.refinement import Refinement
+from monai_ext.inferers.start import Start
 from monai_ext.inferers.steering import Steering
+from monai_ext.io import Displacement, read_scan
 from monai_ext.networks import RegistrationNet
-from monai_ext.quality import is_recognized
-from monai_ext.registration import Registration, join
-from monai_ext.transforms import PreAlignment, Volume, WorkingGrid, match_intensities
+from monai_ext.results import Registration
+from monai_ext.results.organs import is_recognized
+from monai_ext.terminal import progress_bar
 
 _WHOLE_BODY_VOXELS = 8_000_000
 
@@ -65,9 +68,6 @@ class RegistrationPipeline:
         self.anatomy_grid = WorkingGrid(_WHOLE_BODY_VOXELS, spacing=anatomy_spacing)
         self.focus = focus
 
-    def progress_bar(self, title: str, steps: int) -> tqdm:
-        return tqdm(desc=title, total=steps, delay=2, leave=False, disable=not self.progress)
-
     @torch.no_grad()
     def __call__(
         self,
@@ -77,13 +77,15 @@ class RegistrationPipeline:
         moving_mask: Any = None,
         steering: Steering | None = None,
         stop_after: str | None = None,
+        initial: Any = None,
     ) -> Registration:
-        """Register two images; each is anything that `read_scan` accepts. `stop_after` is `"rigid"` or `"affine"`."""
+        """Register two images; each is anything that `read_scan` accepts. The rest is as for `Registrar`."""
         if stop_after not in (None, "rigid", "affine"):
             raise InputError(f"--stop_after must be rigid or affine, got {stop_after!r}")
-        steering = steering or Steering()
-        with self.progress_bar("Registering", 3 + (self.refinement.iterations if self.refinement else 0)) as bar:
+        steering, steps = steering or Steering(), 3 + (self.refinement.iterations if self.refinement else 0)
+        with progress_bar("Registering", self.progress, total=steps) as bar:
             fixed, moving = read_scan(fixed, "fixed image"), read_scan(moving, "moving image")
+            start = None if initial is None else Start.read(initial, fixed, moving)
             volumes = self.prepare(fixed, fixed_mask, "fixed"), self.prepare(moving, moving_mask, "moving")
             # Organs that are not really there would mislead every step.
             recognized = all(is_recognized(volume.organs) for volume in volumes)
@@ -91,30 +93,28 @@ class RegistrationPipeline:
             labeled = steering.labeled(trusted)
             bar.update()
 
-            affine = self.pre_alignment(*labeled) if self.pre_alignment else np.eye(4)
+            affine = start.matrix if start else self.pre_alignment(*labeled) if self.pre_alignment else np.eye(4)
             if stop_after:
-                affine = (self.pre_alignment or PreAlignment()).polish(
-                    labeled[0], labeled[1], affine, stop_after == "rigid"
-                )
-            affine = steering.aligned(affine, stop_after)
+                fit = self.pre_alignment or PreAlignment()
+                affine = steering.aligned(fit.polish(labeled[0], labeled[1], affine, stop_after == "rigid"), stop_after)
+                return Registration(fixed, moving, Displacement(None, fixed.grid, affine), volumes)
+            affine = affine if start else steering.aligned(affine, None)
             bar.update()
 
-            if stop_after:
-                grid, points = fixed.grid.resized((2, 2, 2)), None
-                field = torch.zeros(1, 3, *grid.shape, device=self.device)
-            else:
-                field, grid, points = self._deform(trusted, labeled, affine, steering, bar.update)
-            return Registration(fixed, moving, join(affine, field, grid, fixed.grid), points, volumes)
+            field, grid, points = self._deform(trusted, labeled, affine, start, steering, bar.update)
+            return Registration(
+                fixed, moving, Displacement.from_parts(affine, field, grid, fixed.grid), volumes, points
+            )
 
     @torch.no_grad()
     def prepare(self, scan: Scan, mask: Any = None, role: str = "image") -> Volume:
         """A scan as this bundle sees it, with the organs that its network finds."""
         mask = None if mask is None else read_scan(mask, f"{role} mask")
-        volume = Volume.from_scan(scan, mask, self.device, self.window)
+        volume = prepare_volume(scan, mask, self.device, self.window)
         if self.network.anatomy is None:
             return volume
         # Organs are recognized by their surroundings, which a mask would hide.
-        whole = volume if mask is None else Volume.from_scan(scan, None, self.device, self.window)
+        whole = volume if mask is None else prepare_volume(scan, None, self.device, self.window)
         grid = self.anatomy_grid(whole, whole)
         image, known = whole.resampled(grid)
         with mixed_precision(self.device):
@@ -127,6 +127,7 @@ class RegistrationPipeline:
         volumes: Sequence[Volume],
         labeled: Sequence[Volume],
         affine: np.ndarray,
+        start: Start | None,
         steering: Steering,
         on_step: Callable[[], object],
     ) -> tuple[Tensor, Grid, np.ndarray | None]:
@@ -138,7 +139,9 @@ class RegistrationPipeline:
             features = (
                 [Pyramid(own) for own in self.network.extract_features(pair, masks, organs)] if self.refinement else []
             )
-            if self.focus is None:
+            if start and start.transform.vectors is not None:
+                field, points = start.deformation(grid).to(self.device), None
+            elif self.focus is None:
                 field, points, _ = self.network.match(pair, masks, organs, features)
             else:
                 box = self.focus.box(volumes[0])

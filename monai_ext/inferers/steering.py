@@ -10,14 +10,13 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from monai_ext.data import Grid, Scan
-from monai_ext.data.grid import RAS_TO_LPS
+from monai_ext.data import PairInputs
 from monai_ext.errors import InputError
 from monai_ext.fields import compose, resize_field, sample, shrunk_shape, smooth, unfold, voxel_grid
 from monai_ext.fields.device import full_precision
 from monai_ext.fields.pyramid import Pyramid
+from monai_ext.geometry import RAS_TO_LPS, Grid, Scan, Volume, WorkingGrid
 from monai_ext.inferers.refinement import Refinement, RefinementStage
-from monai_ext.transforms import Volume, WorkingGrid
 
 _LABEL_CHANNELS, _LABEL_WEIGHT = 16, 6.0
 _LABEL_STAGES = (RefinementStage(4, 12, 4.0, 5.0, 0.02, 0.002), RefinementStage(2, 12, 2.0, 2.5, 0.02, 0.002))
@@ -30,6 +29,17 @@ class Steering:
 
     labels: tuple[Scan, Scan] | None = None
     landmarks: tuple[np.ndarray, np.ndarray] | None = None
+
+    @classmethod
+    def of(cls, inputs: PairInputs, steer: str | None) -> Steering:
+        """Steer by the pair's `"labels"`, its `"landmarks"`, `"both"`, or with `None` neither."""
+        labels = (inputs.fixed_label, inputs.moving_label) if inputs.fixed_label and inputs.moving_label else None
+        by_labels, by_landmarks = steer in ("labels", "both"), steer in ("landmarks", "both")
+        if by_labels and labels is None:
+            raise InputError(f"--steer {steer} needs --fixed_label and --moving_label")
+        if by_landmarks and inputs.landmarks is None:
+            raise InputError(f"--steer {steer} needs --fixed_landmarks and --moving_landmarks")
+        return cls(labels if by_labels else None, inputs.landmarks if by_landmarks else None)
 
     def labeled(self, volumes: list[Volume]) -> list[Volume]:
         """The volumes with the labels that both maps hold as their organs."""

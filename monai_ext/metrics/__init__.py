@@ -5,7 +5,6 @@ from monai_ext.metrics.cumulative import DeformationMetric, LandmarkErrorMetric
 from monai_ext.metrics.deformation import deformation_metrics, hessian_norm
 from monai_ext.metrics.overlap import overlap_metrics
 from monai_ext.metrics.similarity import similarity_metrics
-from monai_ext.metrics.volume import volume_changes
 
 __all__ = [
     "DeformationMetric",
@@ -15,6 +14,5 @@ __all__ = [
     "overlap_metrics",
     "paired_tests",
     "similarity_metrics",
-    "volume_changes",
     "wasserstein2",
 ]

@@ -13,7 +13,6 @@ from monai_ext.fields import resize, shrunk_shape, smooth
 from monai_ext.fields.correlation import masked_correlation
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.fields.table import cat_channels_last
-from monai_ext.networks.features import ConcatFeatures
 
 
 class Match(NamedTuple):
@@ -85,9 +84,7 @@ class RegistrationNet(nn.Module, ABC):
         sides = [self.features(image) for image in pair.split(1, dim=1)]
         if self.gate is not None:
             weights = self.gate(pair, *sides, masks)
-            # In place where that is safe, because fresh memory of this size is slower than the product.
-            is_free = not torch.is_grad_enabled() and isinstance(self.features, ConcatFeatures)
-            sides = [own.mul_(weights) if is_free else own * weights for own in sides]
+            sides = [own * weights for own in sides]
         if self.anatomy is None:
             return sides
         weight: Tensor | float = self.anatomy_weight

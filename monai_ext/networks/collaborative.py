@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from monai.networks import eval_mode
@@ -38,17 +39,24 @@ class CollaborativeDictionary(VectorQuantizer):
         return self
 
     def fit_network(
-        self, network: nn.Module, layer: nn.Module | str, images: Iterable[Tensor], seed: int = 0
+        self, network: nn.Module, layer: nn.Module | str, images: Iterable[Any], seed: int = 0, key: str = "image"
     ) -> CollaborativeDictionary:
-        """Run any segmentation network on batches of images, and cluster the output of one layer, given or named."""
+        """Run any segmentation network on batches of images, and cluster the output of one layer, given or named.
+
+        A batch is a tensor or, as MONAI's loaders give it, a dictionary with the tensor under `key`.
+        """
         layer = network.get_submodule(layer) if isinstance(layer, str) else layer
         outputs: list[Tensor] = []
+        device = next(network.parameters(), self.codes).device
 
         def feature_maps() -> Iterable[Tensor]:
-            for image in images:
-                network(image)
+            for batch in images:
+                network((batch[key] if isinstance(batch, Mapping) else batch).to(device))
                 yield from outputs
                 outputs.clear()
 
-        with layer.register_forward_hook(lambda _, __, output: outputs.append(output.clone())), eval_mode(network):
+        with (
+            layer.register_forward_hook(lambda _, __, output: outputs.append(output.as_subclass(Tensor).clone())),
+            eval_mode(network),
+        ):
             return self.fit(feature_maps(), seed)

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from monai_ext.fields import integrate, resize_field, shrunk_shape, smooth
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.networks.base import Match, RegistrationNet
-from monai_ext.networks.hico import HiCoNet
 from monai_ext.networks.unet import padded_for_halving
 
 
@@ -19,7 +18,8 @@ class RegressionRegistrationNet(RegistrationNet):
     """Lets a network such as `HiCoNet` give the first field. The features serve only the refinement.
 
     Args:
-        network: from the stacked fixed and moving image to a field in voxels.
+        network: from the stacked fixed and moving image to a field in voxels. If it has a `forward_with_loss`, which
+            also returns a loss of its own, that is called instead.
         organ_input: also give it each image's probability of being any organ, as two more channels.
         force_input: also give it, as three more, the direction in which a small step would match the images' local
             contrast better. Convolutions need a very long training to discover that product by themselves.
@@ -69,9 +69,9 @@ class RegressionRegistrationNet(RegistrationNet):
         return Match(field, penalty=penalty)
 
     def _predict(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
-        if isinstance(self.network, HiCoNet):
-            return self.network.forward_with_loss(inputs)
-        return self.network(inputs).float(), None
+        with_loss = getattr(self.network, "forward_with_loss", None)
+        field, penalty = with_loss(inputs) if with_loss else (self.network(inputs), None)
+        return field.float(), penalty
 
 
 def _demons_force(pair: Tensor, masks: Tensor) -> Tensor:

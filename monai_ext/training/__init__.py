@@ -1,9 +1,10 @@
 """Training, written once for every bundle."""
 
 from monai_ext.training.dictionary import DictionaryStage
-from monai_ext.training.job import TrainingJob, join_processes
+from monai_ext.training.job import TrainingJob, train
 from monai_ext.training.optimizer import OrthogonalAdam
 from monai_ext.training.pairs import PairSamples
+from monai_ext.training.processes import join_processes, leave_processes
 from monai_ext.training.registration import RegistrationObjective
 from monai_ext.training.run_folder import RunFolder
 from monai_ext.training.segmentation import PatchSamples, SegmentationObjective
@@ -24,4 +25,6 @@ __all__ = [
     "SubjectSplit",
     "TrainingJob",
     "join_processes",
+    "leave_processes",
+    "train",
 ]

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import ignite.distributed as idist
 
+from monai_ext.io.checkpoints import read_checkpoint, write_checkpoint
 from monai_ext.networks import CollaborativeDictionary, UNetFeatures
 from monai_ext.training.samples import Samples
 from monai_ext.training.stage import Machine
-from monai_ext.weights import read_checkpoint, write_checkpoint
 
 _VECTORS_PER_CODE = 40
 

@@ -6,16 +6,19 @@ import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import ignite.distributed as idist
-import torch
+from monai.bundle import ConfigParser
+from monai.utils import ensure_tuple
 
 from monai_ext import workflow
-from monai_ext.bundle_files import find_bundle
-from monai_ext.errors import InputError, exit_on_input_error
-from monai_ext.fields.device import choose_device
+from monai_ext.configs import check_overrides, unparsed
+from monai_ext.errors import InputError, unwrap_input_error
+from monai_ext.io.bundles import find_bundle
 from monai_ext.networks import RegistrationNet
 from monai_ext.training.dictionary import DictionaryStage
+from monai_ext.training.processes import training_device
 from monai_ext.training.run_folder import RunFolder
 from monai_ext.training.stage import Machine, Stage
 from monai_ext.weights import load_weights
@@ -57,11 +60,14 @@ class TrainingJob:
             load_weights(network, self.start)
         if num_workers is None:
             num_workers = min(8, (os.cpu_count() or 1) // 2 // idist.get_nproc_per_node())
-        self.machine = Machine(choose_device(device), amp, num_workers, progress)
+        self.machine = Machine(training_device(device), amp, num_workers, progress)
 
-    def run(self) -> str:
-        """Train or resume, then write the bundle and return its folder."""
-        config, leads = workflow.running_config(), idist.get_rank() == 0
+    def run(self, config: dict[str, Any] | None = None) -> str:
+        """Train or resume, then write the bundle and return its folder.
+
+        `config` declared this job, and goes into the bundle; by default it is the one that MONAI is running.
+        """
+        config, leads = config or workflow.running_config(), idist.get_rank() == 0
         samples = self.stages[-1].samples
         if len(samples.subjects) < 2:
             raise InputError("--dataset_dir is required, with at least two scans to train on")
@@ -70,7 +76,7 @@ class TrainingJob:
             "validation_scans": [subject.entry for subject in samples.validation_subjects],
         }
         idist.barrier()
-        with self.folder.claimed(config, scans) if leads else nullcontext():
+        with self.folder.claimed(self.bundle_root, config, scans) if leads else nullcontext():
             idist.barrier()
             *earlier, last = self.stages
             taught = [stage.run(self.folder.work / stage.name, self.machine) for stage in earlier]
@@ -79,25 +85,53 @@ class TrainingJob:
                 self.network.anatomy.requires_grad_(False)
             last.run(self.folder.work / last.name, self.machine)
             if leads:
-                if self.start is not None:
-                    self.folder.inherit_terms(self.start)
-                inference = workflow.inference_config(self.bundle_root)
-                self.folder.write_bundle(self.bundle_root, config, inference, self.network)
+                self.folder.write_bundle(self.bundle_root, config, self.network, self.start)
                 print(f"The trained bundle is {self.folder.path}")
         return str(self.folder.path)
 
     def run_or_exit(self) -> None:
-        """As `run`, for a bundle's config: bad input ends the process with a message instead of a traceback."""
-        with exit_on_input_error():
+        """For a bundle's config; see `workflow.as_command`."""
+        with workflow.as_command():
             self.run()
 
 
-def join_processes(device: str | None = None) -> None:
-    """Join the other processes that `torchrun` started, each on its own GPU if there are any."""
-    with exit_on_input_error():
-        if "LOCAL_RANK" not in os.environ:
-            raise InputError("multi_gpu_train.json has to be run by torchrun")
-        on_cuda = choose_device(device).type == "cuda"
-    if on_cuda:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    torch.distributed.init_process_group("nccl" if on_cuda else "gloo")
+def train(
+    bundle: str | Path,
+    dataset_dir: str | Path,
+    output_dir: str | Path,
+    overlays: Sequence[str] = (),
+    **overrides: Any,
+) -> Path:
+    """Do what `monai.bundle run training` does, and return the new bundle's folder.
+
+    Args:
+        bundle: the name of a shipped bundle, or a bundle's folder.
+        dataset_dir: the scans; see docs/training.md.
+        output_dir: the run's folder.
+        overlays: further configs of the bundle, such as `"paper"`, or `"multi_gpu_train"` under `torchrun`.
+        overrides: replace values of `train.json`; nested ones as in `**{"loss_weights#dice": 2}`.
+
+    Raises:
+        InputError: for data or a setting that cannot be used.
+    """
+    root, parser = find_bundle(bundle).resolve(), ConfigParser()
+    files = [root / "configs" / f"{name.removesuffix('.json')}.json" for name in ("train", *ensure_tuple(overlays))]
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"bundle {bundle}: it has no configs/{file.name}")
+    parser.read_config(files)
+    folders = {"bundle_root": root, "dataset_dir": dataset_dir, "output_dir": output_dir}
+    for name, value in (overrides | {name: Path(path) for name, path in folders.items()}).items():
+        try:
+            parser[name] = os.path.abspath(value) if isinstance(value, Path) else value
+        except (LookupError, ValueError, TypeError):
+            raise InputError(f"--{name}: no such setting in these configs") from None
+    with unwrap_input_error():
+        parser.parse()
+        check_overrides(unparsed(parser), root)
+        for name in ("initialize", "folder", "split", "network_def"):
+            parser.get_parsed_content(name)
+        parser.get_parsed_content("job").run(unparsed(parser))
+        if "finalize" in parser:
+            parser.get_parsed_content("finalize")
+    return Path(output_dir)

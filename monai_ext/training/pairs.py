@@ -9,13 +9,13 @@ import torch
 from nibabel.affines import from_matvec
 from torch import Tensor
 
-from monai_ext.data import Grid
+from monai_ext.data import Augmentation, VisitMotion
 from monai_ext.data.pairing import natural_pairs, ordered_pairs
+from monai_ext.geometry import Grid
+from monai_ext.inferers import PreAlignment, match_intensities
 from monai_ext.losses.segmentation import UNLABELED
 from monai_ext.training.samples import Sample, Samples
 from monai_ext.training.subjects import Subject, SubjectDataset
-from monai_ext.transforms import PreAlignment, VisitMotion, match_intensities
-from monai_ext.transforms.augmentation import Augmentation
 
 
 class PairSamples(Samples):
@@ -55,6 +55,9 @@ class PairSamples(Samples):
         seed: int = 0,
     ) -> None:
         super().__init__(dataset, validation, spacing, shape, augmentation, seed)
+        self.subjects, self.validation_subjects = (
+            [subject.within_mask() for subject in subjects] for subjects in (self.subjects, self.validation_subjects)
+        )
         self.pre_alignment = pre_alignment
         self.use_labels = use_labels
         self.centered = centered

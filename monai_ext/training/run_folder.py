@@ -3,22 +3,40 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from monai.bundle import ConfigParser
 from torch import nn
 
-from monai_ext.bundle_files import FORMAT_VERSION, INFERENCE, METADATA, TRAIN, WEIGHTS, read_json, write_json
-from monai_ext.data.writing import remove_leftovers, staged
+from monai_ext.configs import inference_with, unparsed
 from monai_ext.errors import InputError
-from monai_ext.weights import write_checkpoint
+from monai_ext.io.bundles import FORMAT_VERSION, INFERENCE, LABEL_TRAIN, METADATA, TRAIN, WEIGHTS
+from monai_ext.io.checkpoints import write_checkpoint
+from monai_ext.io.json_files import read_json, write_json
+from monai_ext.io.output_folder import OutputFolder
+from monai_ext.io.writing import SCRATCH_PREFIX, staged
 
 _FREE_ON_RESUME = ("bundle_root", "output_dir", "device", "num_workers", "progress", "initialize", "finalize")
-_NOT_KEPT = ("bundle_root", "output_dir", "dataset_dir", "device", "finetune", "initialize", "finalize")
+_NOT_KEPT = (
+    "bundle_root",
+    "output_dir",
+    "dataset_dir",
+    "device",
+    "finetune",
+    "initialize",
+    "finalize",
+    "train#dataset#data",
+    "validate#dataset#data",
+    "train#handlers",
+)
+_TERMS = Path("docs", "data_license.txt")
+_SCANS = ("training_scans", "validation_scans")
 
 
 class RunFolder:
@@ -30,67 +48,100 @@ class RunFolder:
         self.path = Path(path)
         self.work = self.path / "training"
         self._settings = self.work / "settings.json"
-        if (self.path / WEIGHTS).exists():
-            raise InputError(f"{path}: it holds a finished run; choose another --output_dir, and --finetune {path}")
-        if self.path.is_file() or (not self.work.is_dir() and any(self.path.glob("[!.]*"))):
-            raise InputError(f"{path}: it is not empty; choose another --output_dir")
+        self._output = OutputFolder(path, "bundle", [WEIGHTS.as_posix()])
+        self._check_unfinished()
 
     @contextmanager
-    def claimed(self, config: dict[str, Any], scans: dict[str, Any]) -> Iterator[None]:
-        """Hold the folder for a new run, or for the rest of one that had the same settings and scans."""
+    def claimed(self, source: Path, config: dict[str, Any], scans: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder for a run of the `source` bundle: a new one, or one that had these settings and scans."""
         settings = {key: value for key, value in config.items() if key not in (*_FREE_ON_RESUME, "dataset_dir")}
         settings = json.loads(json.dumps(settings | scans, default=str))
-        with staged(self.work):
-            lock = FileLock(self.work / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"{self.path}: another process is training into it") from None
-        try:
-            if self._settings.exists() and any(self.work.glob("*/checkpoint.pt")):
-                earlier = read_json(self._settings)
-                changed = sorted(key for key in settings | earlier if settings.get(key) != earlier.get(key))
-                if changed:
-                    raise InputError(
-                        f"{self.path}: it holds an unfinished run with other values of {', '.join(changed)}; "
-                        "repeat that run's command to resume it, or choose another --output_dir"
-                    )
-            for folder in (self.path, self.work, *self.path.glob("[!.]*/"), *self.work.glob("[!.]*/")):
-                remove_leftovers(folder)
-            _write_json(self._settings, settings)
+        with self._output.claimed([]):
+            self._check_unfinished()
+            if (earlier := self._earlier_settings()).get(_SCANS[0]) and any(self.work.glob("*/checkpoint.pt")):
+                self._check_same(settings, earlier)
+            self._set_unlisted_bundle_aside(source)
+            self._output.check(name.as_posix() for name in (*_copied(source), _TERMS))
+            for scratch in self.work.glob(f"**/{SCRATCH_PREFIX}*"):
+                shutil.rmtree(scratch, ignore_errors=True)
+            write_json(self._settings, settings)
             yield
-        finally:
-            lock.release()
 
-    def write_bundle(self, source: Path, config: dict[str, Any], inference: dict[str, Any], network: nn.Module) -> None:
-        """Copy the `source` bundle with this run's configs. The weights come last, and mark the run as finished."""
-        for name in (Path("LICENSE"), *(path.relative_to(source) for path in source.glob("configs/*.*"))):
-            if (source / name).is_file():
-                with staged((self.path / name).parent) as scratch:
-                    shutil.copyfile(source / name, scratch / name.name)
-        original = read_json(source / TRAIN)
-        kept = {key: value for key, value in config.items() if key not in _NOT_KEPT or key in original}
-        _write_json(self.path / TRAIN, kept | {k: original[k] for k in _NOT_KEPT if k in original})
-        _write_json(self.path / INFERENCE, inference)
+    def write_bundle(self, source: Path, config: dict[str, Any], network: nn.Module, start: Path | None) -> None:
+        """Copy the `source` bundle with this run's configs and weights.
 
-        metadata = read_json(source / METADATA)
-        origin = f"Trained on its user's data with the configs of the {metadata['name']} bundle."
-        metadata = {key: value for key, value in metadata.items() if key not in ("data_source", "eval_metrics")}
-        metadata |= {
-            "description": origin,
-            "changelog": {metadata["version"]: origin},
-            "monai_ext_format": FORMAT_VERSION,
-        }
-        _write_json(self.path / METADATA, metadata)
-        write_checkpoint(self.path / WEIGHTS, {name: value.cpu() for name, value in network.state_dict().items()})
+        Weights that began as those of the bundle `start` remain under the terms of its data.
+        """
+        copies = {name: source / name for name in _copied(source)}
+        if start and (start / _TERMS).is_file():
+            copies[_TERMS] = start / _TERMS
+        with self._output.replacing() as scratch:
+            for name, file in copies.items():
+                with staged(scratch / name) as copy:
+                    shutil.copyfile(file, copy)
+            write_json(scratch / TRAIN, _without_data(config, read_json(source / TRAIN)))
+            write_json(scratch / INFERENCE, inference_with(source, config))
+            write_json(scratch / METADATA, _own_metadata(read_json(source / METADATA)))
+            write_checkpoint(scratch / WEIGHTS, {name: value.cpu() for name, value in network.state_dict().items()})
 
-    def inherit_terms(self, bundle: Path) -> None:
-        """Weights that began as another bundle's remain under the terms of that bundle's data."""
-        if (terms := bundle / "docs/data_license.txt").is_file():
-            with staged(self.path / "docs") as scratch:
-                shutil.copyfile(terms, scratch / terms.name)
+    def _check_unfinished(self) -> None:
+        if (self.path / WEIGHTS).exists():
+            raise InputError(
+                f"{self.path}: it holds a finished run; choose another --output_dir, and --finetune {self.path}"
+            )
+        if self.path.is_file():
+            raise InputError(f"{self.path}: the output folder is a file")
+        if not self._earlier_settings():
+            for found in (*(one for one in self.path.glob("[!.]*") if one != self.work), *self.work.glob("[!.]*")):
+                raise InputError(f"{self.path}: it is not empty, but holds {found}; choose another --output_dir")
+
+    def _earlier_settings(self) -> dict[str, Any]:
+        with suppress(InputError):
+            if isinstance(settings := read_json(self._settings), dict) and _SCANS[0] in settings:
+                return settings
+        return {}
+
+    def _check_same(self, settings: dict[str, Any], earlier: dict[str, Any]) -> None:
+        def identity(key: str, values: dict[str, Any]) -> Any:
+            if key not in _SCANS:
+                return values.get(key)
+            return [[scan.get(part) for part in ("image", "label", "patient", "partners")] for scan in values[key]]
+
+        if changed := sorted(key for key in settings | earlier if identity(key, settings) != identity(key, earlier)):
+            raise InputError(
+                f"{self.path}: it holds an unfinished run with other values of {', '.join(changed)}; "
+                "repeat that run's command to resume it, or choose another --output_dir"
+            )
+
+    def _set_unlisted_bundle_aside(self, source: Path) -> None:
+        """Release 0.2, whose lock was here, could be killed between its last stage and the last file of its bundle."""
+        if (self.work / "registration/history.csv").exists() and (self.work / ".lock").exists():
+            for name in (*_copied(source), _TERMS):
+                if (self.path / name).exists():
+                    os.renames(self.path / name, self.work / "unfinished_bundle" / name)
+        (self.work / ".lock").unlink(missing_ok=True)
 
 
-def _write_json(path: Path, contents: Any) -> None:
-    with staged(path.parent) as scratch:
-        write_json(scratch / path.name, contents)
+def _copied(source: Path) -> list[Path]:
+    names = (path.relative_to(source) for path in (*source.glob("LICENSE"), *source.glob("configs/*.*")))
+    return [name for name in names if (source / name).is_file() and name != LABEL_TRAIN]
+
+
+def _without_data(config: dict[str, Any], original: dict[str, Any]) -> dict[str, Any]:
+    """This run's config, with the `original` values wherever it names the user's files or machine."""
+    kept = ConfigParser(
+        deepcopy({key: value for key, value in config.items() if key not in _NOT_KEPT or key in original})
+    )
+    source = ConfigParser(original)
+    kept.update({key: source[key] for key in _NOT_KEPT if key in source})
+    return unparsed(kept)
+
+
+def _own_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    origin = f"Trained on its user's data with the configs of the {metadata['name']} bundle."
+    metadata = {key: value for key, value in metadata.items() if key not in ("data_source", "eval_metrics")}
+    return metadata | {
+        "description": origin,
+        "changelog": {metadata["version"]: origin},
+        "monai_ext_format": FORMAT_VERSION,
+    }

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
+from monai_ext.data import Augmentation
 from monai_ext.training.subjects import Subject, SubjectDataset
-from monai_ext.transforms.augmentation import Augmentation
 
 Sample = dict[str, Tensor]
 """Tensors without a batch axis."""

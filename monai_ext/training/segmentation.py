@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from monai_ext.data import Augmentation
+from monai_ext.geometry import WorkingGrid
 from monai_ext.losses.segmentation import UNLABELED, SegmentationLoss
 from monai_ext.networks import UNetFeatures
 from monai_ext.training.samples import Sample, Samples
 from monai_ext.training.subjects import Subject, SubjectDataset
-from monai_ext.transforms import WorkingGrid
-from monai_ext.transforms.augmentation import Augmentation
 
 _VALIDATION_SCANS = 8
 

@@ -22,11 +22,11 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
-from monai_ext.data.tables import write_table
-from monai_ext.data.writing import staged
 from monai_ext.errors import InputError
 from monai_ext.fields.device import has_bfloat16, mixed_precision
 from monai_ext.handlers import ResumableCheckpoint, TensorBoardPictures
+from monai_ext.io.tables import write_table
+from monai_ext.io.writing import staged
 from monai_ext.training.optimizer import OrthogonalAdam
 from monai_ext.training.samples import Sample, Samples
 
@@ -115,8 +115,8 @@ class Stage:
                 trainer.run()
         self.objective.load_state_dict(checkpoint.best)
         if idist.get_rank() == 0:
-            with staged(folder) as scratch:
-                write_table(scratch / "history.csv", checkpoint.history)
+            with staged(folder / "history.csv") as scratch:
+                write_table(scratch, checkpoint.history)
         return True
 
     def _validates(self, epoch: int) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,12 +13,13 @@ from monai.transforms import Transform
 from nibabel.affines import apply_affine
 from torch import Tensor
 
-from monai_ext.data import Grid, Scan, read_labels, read_scan
 from monai_ext.data.listing import Entry
 from monai_ext.errors import InputError
 from monai_ext.fields import sample
+from monai_ext.geometry import Grid, Scan, Volume
+from monai_ext.inferers import prepare_volume
+from monai_ext.io import read_labels, read_scan
 from monai_ext.losses.segmentation import UNLABELED
-from monai_ext.transforms import Volume
 
 _POINTS_PER_LABEL = 500
 
@@ -30,12 +31,14 @@ class Subject:
     Attributes:
         entry: its files.
         volume: its image.
+        masked: its image as a registration sees it, within its mask if it has one.
         labels: for each voxel, 0 or the place of its id in `organs`, counted from 1.
         organs: for each label id, `(N, 3)` points that sample the label evenly, in RAS millimeters.
     """
 
     entry: Entry
     volume: Volume
+    masked: Volume
     labels: Scan | None
     organs: dict[int, np.ndarray]
 
@@ -50,6 +53,9 @@ class Subject:
         places = sample(self.labels.as_tensor(), grid.positions_in(self.labels.grid, field=field), "nearest").long()
         table = torch.tensor([0, *(classes.get(label, 0) for label in self.organs)], dtype=torch.uint8)
         return image, mask, table[places].masked_fill_(mask < 0.5, UNLABELED)
+
+    def within_mask(self) -> Subject:
+        return replace(self, volume=self.masked)
 
     def random_place(self, rng: np.random.Generator) -> np.ndarray:
         """A point in RAS millimeters, anywhere in the scan."""
@@ -67,7 +73,7 @@ class SubjectDataset(CacheDataset):
     Args:
         data: the scans' files.
         spacing: the finest voxel size that views will have, in millimeters.
-        window: see `Volume.from_scan`.
+        window: see `prepare_volume`.
         progress: show a bar while reading.
     """
 
@@ -94,17 +100,19 @@ class _ReadSubject(Transform):
 
     def __call__(self, data: Entry) -> Subject:
         scan = read_scan(data["image"])
-        volume = Volume.from_scan(scan, window=self.window).reduced(self.spacing)
+        volume = prepare_volume(scan, window=self.window).reduced(self.spacing)
+        masked = volume
+        if data.get("mask"):
+            masked = prepare_volume(scan, read_scan(data["mask"]), window=self.window).reduced(self.spacing)
         if not data.get("label"):
-            return Subject(data, volume, None, {})
-        return Subject(data, volume, *_read_organs(data["label"], scan, self.spacing))
+            return Subject(data, volume, masked, None, {})
+        return Subject(data, volume, masked, *_read_organs(data["label"], scan, self.spacing))
 
 
 def _read_organs(path: str | None, scan: Scan, spacing: float) -> tuple[Scan, dict[int, np.ndarray]]:
     labels = read_labels(path)
     _check_same_extent(labels, scan)
-    shape = np.maximum(np.round(labels.grid.shape * np.minimum(labels.grid.spacing / (spacing / 2), 1)), 2)
-    grid = labels.grid.resized(shape.astype(int).tolist())
+    grid = labels.grid.resized(labels.grid.shape_at(spacing / 2))
     values = labels.resampled(grid, nearest=True)
     ids = np.setdiff1d(values, 0)
     if not len(ids):

@@ -10,10 +10,10 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, Randomizable, Transform
 
+from monai_ext.data import Augmentation, VisitMotion
 from monai_ext.fields import warp
-from monai_ext.transforms.augmentation import Augmentation
+from monai_ext.transforms.field_tensors import field_like
 from monai_ext.transforms.meta import channel_first, grid_of, like
-from monai_ext.transforms.visit import VisitMotion
 from monai_ext.transforms.warping import ApplyField
 
 
@@ -41,7 +41,7 @@ class RandFollowUp(Randomizable, Transform):
         for channel in warp(image.as_tensor().cpu().float()[None], field).split(1, dim=1):
             low, span = channel.min(), (channel.max() - channel.min()).clamp(min=1e-12)
             channels.append(self.appearance.recolor((channel - low) / span, rng) * span + low)
-        return like(torch.cat(channels, dim=1)[0], image), like(field[0], image)
+        return like(torch.cat(channels, dim=1)[0], image), field_like(field[0], image)
 
 
 class RandFollowUpd(Randomizable, MapTransform):

@@ -10,11 +10,11 @@ import torch
 from monai.data import MetaTensor
 from torch import Tensor
 
-from monai_ext.data import Grid, Scan, read_scan
-from monai_ext.data.grid import RAS_TO_LPS
-from monai_ext.data.reading import checked_grid, meta_placement
-from monai_ext.displacement import Displacement
 from monai_ext.errors import InputError
+from monai_ext.geometry import RAS_TO_LPS, Grid, Scan
+from monai_ext.geometry.grid import checked_grid
+from monai_ext.io import read_scan
+from monai_ext.io.reading import meta_placement
 
 
 def channel_first(image: Any, channels: int | None = None) -> MetaTensor:
@@ -32,12 +32,6 @@ def scans_of(image: Any) -> list[Scan]:
     """One scan for each channel."""
     image = channel_first(image)
     return [read_scan(image[channel : channel + 1]) for channel in range(len(image))]
-
-
-def displacement_of(field: Any) -> Displacement:
-    """From `(3, I, J, K)` in voxels of its own grid, fixed to moving."""
-    field = channel_first(field, 3)
-    return Displacement(field.as_tensor().detach().float().cpu()[None], grid_of(field))
 
 
 def like(values: Tensor | np.ndarray, source: MetaTensor, grid: Grid | None = None) -> MetaTensor:

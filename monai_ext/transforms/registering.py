@@ -11,11 +11,11 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
 
-from monai_ext.data import read_scan
+from monai_ext.inferers import PreAlignment, prepare_volume
+from monai_ext.io import read_scan
 from monai_ext.registrar import Registrar
+from monai_ext.transforms.field_tensors import field_like
 from monai_ext.transforms.meta import channel_first, grid_of, like
-from monai_ext.transforms.pre_alignment import PreAlignment
-from monai_ext.transforms.volume import Volume
 
 
 class PreAlign(Transform):
@@ -30,7 +30,7 @@ class PreAlign(Transform):
     def estimate(self, fixed: Any, moving: Any) -> np.ndarray:
         """The rigid 4x4 matrix from the fixed image to the moving one, in RAS millimeters."""
         here, there = (
-            Volume.from_scan(read_scan(channel_first(image, 1)), device=image.device) for image in (fixed, moving)
+            prepare_volume(read_scan(channel_first(image, 1)), device=image.device) for image in (fixed, moving)
         )
         return self.pre_alignment.polish(here, there, self.pre_alignment(here, there), rigid=True)
 
@@ -74,7 +74,7 @@ class Register(Transform):
 
     def __call__(self, fixed: Any, moving: Any) -> MetaTensor:  # type: ignore[override]
         fixed, moving = channel_first(fixed, 1), channel_first(moving, 1)
-        field = like(self.registrar(fixed, moving).field[0], fixed)
+        field = field_like(self.registrar(fixed, moving).field[0], fixed)
         field.meta["moving_filename"] = moving.meta.get("filename_or_obj", "")
         return field
 

@@ -14,7 +14,8 @@ from monai.utils import ensure_tuple_rep, look_up_option
 
 from monai_ext.data.listing import scan_name
 from monai_ext.errors import InputError
-from monai_ext.transforms.meta import channel_first, displacement_of, like, scans_of
+from monai_ext.transforms.field_tensors import displacement_of
+from monai_ext.transforms.meta import channel_first, like, scans_of
 
 
 class ApplyField(Transform):
@@ -29,10 +30,10 @@ class ApplyField(Transform):
 
     def __call__(self, image: Any, field: Any) -> MetaTensor:  # type: ignore[override]
         image, displacement = channel_first(image), displacement_of(field)
-        channels = [
-            scan.resampled(displacement.grid, displacement.field, self.mode == "nearest") for scan in scans_of(image)
-        ]
-        return like(np.stack(channels), image, displacement.grid)
+        grid, nearest = displacement.fixed_grid, self.mode == "nearest"
+        return like(
+            np.stack([scan.resampled(grid, displacement.field, nearest) for scan in scans_of(image)]), image, grid
+        )
 
 
 class ApplyFieldd(MapTransform):

@@ -24,10 +24,18 @@ def write_index(path: Path, rows: list[dict[str, Any]]) -> None:
     cells = []
     for row in rows:
         name = text(row["pair"])
-        link = f"<a href='./{quote(row['pair'])}/report.html'>{name}</a>" if "folded_percent" in row else name
+        link = f"<a href='./{quote(row['pair'])}/report.html'>{name}</a>" if "settings" in row else name
         verdict = f"<span class='{row['verdict']}'>{row['verdict']}</span>"
-        cells.append([link, verdict, *(number(row.get(column), 3) for column in columns), text(row["note"])])
+        cells.append(
+            [
+                link,
+                verdict,
+                *(number(row.get(column), 3) for column in columns),
+                text(row.get("settings", "")),
+                text(row["note"]),
+            ]
+        )
     counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(row["verdict"] for row in rows).items())
-    titles = ["Pair", "Verdict", *(_COLUMNS[name] for name in columns), "Note"]
+    titles = ["Pair", "Verdict", *(_COLUMNS[name] for name in columns), "Settings", "Note"]
     body = f"<h1>{len(rows)} pairs, worst first</h1><p>{counts}</p>{table(titles, cells)}"
     path.write_text(page("Cohort", body), encoding="utf-8", errors="replace")

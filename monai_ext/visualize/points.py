@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 from nibabel.affines import apply_affine
 
-from monai_ext.data import Scan
-from monai_ext.data.grid import RAS_TO_LPS
+from monai_ext.geometry import RAS_TO_LPS, Scan
 
 
 def draw_driving_points(fixed: Scan, points: np.ndarray, path: str | Path, slabs: int = 6) -> None:

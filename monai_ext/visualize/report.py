@@ -13,12 +13,10 @@ from isal import isal_zlib
 from nibabel.affines import apply_affine
 from torch import Tensor
 
-from monai_ext.data import Scan
-from monai_ext.data.grid import RAS_TO_LPS
 from monai_ext.fields import jacobian_determinant, resize_field, shrunk_shape
+from monai_ext.geometry import RAS_TO_LPS, Scan, Volume
 from monai_ext.metrics.regions import label_regions
-from monai_ext.registration import Registration
-from monai_ext.transforms import Volume
+from monai_ext.results import Registration
 from monai_ext.visualize.pages import asset, number, page, table, text
 
 _MEASURES = (

@@ -42,7 +42,11 @@ function color(column, voxel) {
   const mode = control("mode").value;
   const fixed = at(volumes.fixed, voxel);
   const own = flipped ? fixed : at(volumes[column], voxel);
-  if (mode === "overlay" && column !== "fixed") return [fixed, own, fixed];
+  if (mode === "overlay" && column !== "fixed") {
+    // Flipping swaps the colors, because the fixed scan over itself would be all gray.
+    const moving = at(volumes[column], voxel);
+    return flipped ? [moving, fixed, moving] : [fixed, moving, fixed];
+  }
   if (mode === "growth" && column === "after") {
     const growth = at(volumes.growth, voxel);
     if (growth === 0) return [255, 255, 0];
@@ -126,14 +130,15 @@ function draw(plane) {
 function drawAll() {
   const legends = {
     plain: "",
-    overlay: "Fixed is magenta and moving is green; where they agree, gray.",
+    overlay: `Fixed is ${flipped ? "green" : "magenta"} and moving is ${flipped ? "magenta" : "green"}; where they agree, gray.`,
     growth: "Red grew from moving to fixed and blue shrank, up to fourfold; yellow is folded.",
     uncertainty: `Orange rises from 0 to ${data.largestUncertainty?.toFixed(1)} mm.`,
   };
   const outlines = volumes.afterLabels && control("outlines").checked ? " Outlines: fixed green, moving amber." : "";
   control("legend").textContent = legends[control("mode").value] + outlines;
   for (const [column, title] of Object.entries(COLUMNS)) {
-    control(column).textContent = flipped && column !== "fixed" ? `Fixed, in place of ${column}` : title;
+    const isReplaced = flipped && column !== "fixed" && control("mode").value !== "overlay";
+    control(column).textContent = isReplaced ? `Fixed, in place of ${column}` : title;
   }
   PLANES.forEach(draw);
 }
@@ -174,7 +179,9 @@ Promise.all(Object.entries(data.volumes).map(([name, volume]) => unpack(name, vo
   control("points").disabled = !data.points.length;
   control("controls").onchange = drawAll;
   control("flip").onclick = flip;
-  document.onkeydown = (event) => event.key === "f" && !event.ctrlKey && !event.metaKey && flip();
+  document.addEventListener("keydown", (event) => {
+    if (event.key.toLowerCase() === "f" && !event.ctrlKey && !event.metaKey && !event.altKey) flip();
+  });
   drawAll();
   document.body.dataset.ready = "true";
 });

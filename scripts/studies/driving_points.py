@@ -12,10 +12,10 @@ import torch
 from matplotlib.figure import Figure
 
 from monai_ext import Registrar
-from monai_ext.data import read_scan
 from monai_ext.data.listing import list_scans
+from monai_ext.inferers import prepare_volume
+from monai_ext.io import read_scan
 from monai_ext.metrics import wasserstein2
-from monai_ext.transforms import Volume
 from studies.results import Result, markdown, p_value, shown
 
 BUNDLE = "abdomen_ct"
@@ -117,7 +117,7 @@ def _predict_points(run: Path, images: list[str]) -> dict[tuple[int, ...], np.nd
     for image in images:
         scan = read_scan(image)
         box = scan.grid.box_around(scan.grid.center, config["pair_shape"], config["spacing"])
-        views.append(Volume.from_scan(scan, device=pipeline.device, window=pipeline.window).resampled(box))
+        views.append(prepare_volume(scan, device=pipeline.device, window=pipeline.window).resampled(box))
     points: dict[tuple[int, ...], np.ndarray] = {}
     for pair in itertools.permutations(range(len(views)), 2):
         both, masks = (torch.cat([views[place][part] for place in pair], dim=1) for part in (0, 1))

@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
 from monai_ext import Registrar
-from monai_ext.data import Scan, read_labels
 from monai_ext.data.listing import Entry, list_scans
 from monai_ext.data.pairing import natural_pairs
+from monai_ext.geometry import Scan
+from monai_ext.io import read_labels
 from studies.results import Result, markdown, p_value, shown
 
 BUNDLE = "prostate_mr"

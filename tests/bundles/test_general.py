@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from monai_ext import InputError, Registrar
-from tests.helpers import ROOT
+from monai_ext.io import Displacement
+from monai_ext.options import NAMES
+from tests.helpers import ROOT, rigid
 
 CONFIG = ROOT / "bundles/general/configs/inference.json"
 
@@ -49,7 +51,9 @@ def test_a_misspelt_option_is_refused_before_any_work(python, phantom, save, tmp
 
 
 def test_slow_modules_load_only_when_used(python):
-    assert python("-c", "import sys, monai_ext.cli; print({'torch', 'itk'} & set(sys.modules))").stdout == "set()\n"
+    assert (
+        python("-c", "import sys, monai_ext.commands; print({'torch', 'itk'} & set(sys.modules))").stdout == "set()\n"
+    )
 
 
 def test_a_copied_bundle_runs_its_own_config(tmp_path):
@@ -72,8 +76,22 @@ def test_a_wheel_holds_every_module_and_registers_outside_the_checkout(python, c
         assert {path.relative_to(ROOT).as_posix() for path in ROOT.glob("monai_ext/**/*.py")} <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    found = python("-c", "from monai_ext.bundle_files import find_bundle; print(find_bundle('general'))")
+    found = python("-c", "from monai_ext.io.bundles import find_bundle; print(find_bundle('general'))")
     assert found.stdout.strip() == str(tmp_path / "site/monai_ext/bundles/general")
     words = command_line(*sorted(cohort.glob("images/*"))[:2], "out")
     result = python(*words, "--bundle", "prostate_mr")
     assert (tmp_path / "out/report.html").is_file(), result.stderr
+
+
+def test_importing_leaves_the_environment_alone(python):
+    program = "import os; os.environ.clear(); import monai_ext; print(dict(os.environ))"
+    assert python("-c", program).stdout == "{}\n"
+
+
+def test_every_option_is_a_flag_and_an_override(python, phantom, save, tmp_path):
+    shown = python("-m", "monai_ext", "register", "--help").stderr
+    assert all(name in shown or name.upper() in shown for name in NAMES if name != "dataset_dir")
+    Displacement(matrix=rigid(shift=(0, 0, 7))).save(tmp_path / "up.tfm")
+    save("a.nii", phantom.fixed)
+    assert python(*bundle_run("a.nii", "a.nii", "out"), "--field", "up.tfm").returncode == 0
+    assert Displacement.read(tmp_path / "out/affine.tfm").affine[2, 3] == pytest.approx(7)

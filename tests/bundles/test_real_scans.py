@@ -9,8 +9,8 @@ import SimpleITK as sitk
 from nibabel.affines import apply_affine
 
 from monai_ext import InputError, Registrar
-from monai_ext.data import Scan, read_scan
-from monai_ext.data.grid import RAS_TO_LPS
+from monai_ext.geometry import RAS_TO_LPS, Scan
+from monai_ext.io import read_scan
 from tests.helpers import BUNDLES, DATA, moved, needs_data, rigid
 
 PAIRS = {

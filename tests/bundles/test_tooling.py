@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from monai_ext import InputError, Registrar
-from monai_ext.bundle_files import copy_bundle, read_json, write_json
-from tests.helpers import BUNDLES, DATA, ROOT, configs, mean_error, needs_data
+from monai_ext.io.bundles import copy_bundle
+from monai_ext.io.json_files import read_json, write_json
+from tests.helpers import BUNDLES, DATA, ROOT, bundle_run, configs, mean_error, needs_data
 
 TRAINED = BUNDLES[1:]
-STORED = ROOT / "tests/bundles/stored"
+STORED = ROOT / "tests/stored/bundles"
 
 
 @needs_data
@@ -104,11 +105,13 @@ def test_a_stored_bundle_opens_whole_and_registers(name, phantom):
     registrar = Registrar(STORED / name, "cpu")
     if (weights := STORED / name / "models/model.pt").exists():
         torch.testing.assert_close(registrar.pipeline.network.state_dict(), torch.load(weights))
-    assert mean_error(registrar(phantom.fixed, phantom.moving), phantom) < 1.5
+    assert mean_error(registrar(phantom.fixed, phantom.moving), phantom) < (
+        1.5 if name != "format1_run" else 3
+    )  # That one trained for four steps.
 
 
 def test_a_misspelt_inference_override_is_refused(tmp_path):
-    with pytest.raises(SystemExit, match="--moving_lable: no such setting in these configs; did you mean moving_label"):
-        monai.bundle.run("inference", config_file=configs("general", "inference"), moving_lable="x")
+    with pytest.raises(InputError, match="--moving_lable: no such setting in these configs; did you mean moving_label"):
+        bundle_run("inference", config_file=configs("general", "inference"), moving_lable="x")
     with pytest.raises(InputError, match="max_voxel: not a setting"):
         Registrar(max_voxel=5)

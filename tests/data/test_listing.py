@@ -7,7 +7,7 @@ import pytest
 from monai_ext import InputError
 from monai_ext.data.listing import list_scans
 from monai_ext.data.pairing import natural_pairs
-from monai_ext.data.tables import write_table
+from monai_ext.io.tables import write_table
 from monai_ext.training import SubjectSplit
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from monai_ext import Displacement, InputError
-from monai_ext.data import Scan
 from monai_ext.fields import jacobian_determinant
+from monai_ext.geometry import Scan
 from tests.helpers import cropped, mean_error, moved, rigid
 
 SHIFT = rigid(shift=(7, -5, 4))

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from monai_ext import Registrar
-from monai_ext.data import Scan
 from monai_ext.data.phantom import make_phantom
 from monai_ext.fields import jacobian_determinant
+from monai_ext.geometry import Scan
 from tests.helpers import cropped, mean_error, moved, rigid
 
 

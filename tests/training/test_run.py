@@ -8,20 +8,18 @@ import monai.bundle
 import numpy as np
 import pytest
 import torch
-from ignite.engine import Engine
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from monai_ext import Displacement, InputError, Registrar
-from monai_ext.data import read_scan
-from monai_ext.data.writing import write_image
+from monai_ext.data.phantom import make_phantom
 from monai_ext.evaluation import EvaluationJob
-from monai_ext.handlers import ResumableCheckpoint
+from monai_ext.fields import warp
+from monai_ext.inferers import prepare_volume
+from monai_ext.io import read_scan
+from monai_ext.io.nifti import write_image
 from monai_ext.training import RegistrationObjective
-from tests.helpers import ROOT, TINY, as_options, configs, cropped, train
-
-
-def snapshot(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+from monai_ext.training.processes import training_device
+from tests.helpers import ROOT, TINY, as_options, configs, cropped, snapshot, train
 
 
 @pytest.fixture(scope="module")
@@ -61,15 +59,6 @@ def test_the_best_epoch_is_kept_and_the_curves_are_logged(finished):
         assert {"loss", "score"} <= set(tags["scalars"]) and "coronal" in tags["images"]
 
 
-def test_the_checkpoint_keeps_the_highest_score(tmp_path):
-    network, scores = torch.nn.Linear(1, 1), iter([0.2, 0.7, 0.4])
-    engine = Engine(lambda engine, _: network.bias.data.fill_(engine.state.epoch))
-    checkpoint = ResumableCheckpoint(tmp_path / "c.pt", network, {}, lambda _: {"score": next(scores)})
-    checkpoint.attach(engine)
-    engine.run([0], max_epochs=3)
-    assert torch.load(tmp_path / "c.pt")["best"]["bias"] == 2
-
-
 def test_a_killed_run_resumes_to_the_same_weights(finished, cohort, tmp_path):
     run, settings = tmp_path / "run", TINY["abdomen_mr"] | {"max_epochs": 3}
     options = as_options({"config_file": configs("abdomen_mr", "train")[0], "dataset_dir": cohort, "output_dir": run})
@@ -80,7 +69,7 @@ def test_a_killed_run_resumes_to_the_same_weights(finished, cohort, tmp_path):
         process.kill()
     with pytest.raises(InputError, match="has not finished"):
         Registrar(run)
-    with pytest.raises(SystemExit, match="unfinished run with other values of seed"):
+    with pytest.raises(InputError, match="unfinished run with other values of seed"):
         train("abdomen_mr", cohort, run, max_epochs=3, seed=1)
     anatomy = (run / "training/anatomy/checkpoint.pt").stat().st_mtime_ns
     torch.testing.assert_close(train("abdomen_mr", cohort, run, max_epochs=3), torch.load(finished / "models/model.pt"))
@@ -106,7 +95,7 @@ def test_a_second_run_does_not_overwrite_the_first(finished, cohort, tmp_path):
     (tmp_path / "thesis.txt").touch()
     for folder, message in ((finished, "holds a finished run"), (tmp_path, "is not empty")):
         before = snapshot(folder)
-        with pytest.raises(SystemExit, match=message):
+        with pytest.raises(InputError, match=message):
             train("abdomen_mr", cohort, folder)
         assert snapshot(folder) == before
 
@@ -126,7 +115,7 @@ def test_a_second_run_does_not_overwrite_the_first(finished, cohort, tmp_path):
     ],
 )
 def test_a_bad_option_is_refused_before_anything_is_written(overrides, message, cohort, tmp_path):
-    with pytest.raises(SystemExit, match=message):
+    with pytest.raises(InputError, match=message):
         train("abdomen_mr", cohort, tmp_path / "run", **overrides)
     assert not (tmp_path / "run").exists()
 
@@ -135,7 +124,7 @@ def test_a_label_that_does_not_match_its_image_is_refused(cohort, tmp_path):
     data = shutil.copytree(cohort, tmp_path / "data")
     labels = cropped(read_scan(data / "labels/s2.nii.gz"), (0, 0, 0), (26, 22, 15))
     write_image(data / "labels/s2.nii.gz", labels.array, labels.grid)
-    with pytest.raises(SystemExit, match=r"labels/s2.nii.gz: this label map.* does not cover"):
+    with pytest.raises(InputError, match=r"labels/s2.nii.gz: this label map.* does not cover"):
         train("abdomen_mr", data, tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
@@ -169,7 +158,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(cohort, tmp_p
         return results | {"loss": results["loss"] * (np.nan if sum(steps) > 3 else 1)}
 
     monkeypatch.setattr(RegistrationObjective, "forward", failing)
-    with pytest.raises(SystemExit, match="loss is not finite in stage registration, epoch 2"):
+    with pytest.raises(InputError, match="loss is not finite in stage registration, epoch 2"):
         train("abdomen_mr", cohort, tmp_path / "run", max_epochs=3)
     stored = torch.load(tmp_path / "run/training/registration/checkpoint.pt")
     assert len(stored["history"]) == 1 and all(value.isfinite().all() for value in stored["network"].values())
@@ -233,3 +222,52 @@ def test_evaluation_never_overwrites_its_table_of_pairs(given, cohort, tmp_path)
     with pytest.raises(InputError, match="would be overwritten"):
         EvaluationJob(tmp_path / given, tmp_path).run(pipeline=None)
     assert (tmp_path / "pairs.csv").read_text() == table
+
+
+def test_a_folder_with_a_training_folder_of_the_users_is_not_a_run(cohort, tmp_path):
+    for name in ("training/settings.json", "configs/train.json", "LICENSE"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    before = snapshot(tmp_path)
+    with pytest.raises(InputError, match="is not empty"):
+        train("abdomen_mr", cohort, tmp_path)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_file_put_into_an_unfinished_run_is_not_overwritten(finished, cohort, tmp_path):
+    shutil.copytree(finished / "training", tmp_path / "training")
+    (tmp_path / "LICENSE").write_text("mine")
+    with pytest.raises(InputError, match="LICENSE: in the way"):
+        train("abdomen_mr", cohort, tmp_path, max_epochs=3)
+
+
+def test_evaluation_keeps_a_summary_of_the_users(cohort, tmp_path):
+    (tmp_path / "summary.json").write_text('{"pairs": 3}')
+    with pytest.raises(InputError, match=r"summary\.json: in the way"):
+        EvaluationJob(cohort, tmp_path).run(pipeline=None)
+
+
+def test_each_process_takes_its_own_gpu_whichever_is_asked_for(monkeypatch):
+    monkeypatch.setattr("monai_ext.fields.device.choose_device", torch.device)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    assert training_device("cuda:0") == torch.device("cuda:1")
+
+
+def test_the_registration_stage_improves_pairs_that_it_has_not_seen(cohort, tmp_path):
+    settings = {
+        "steps_per_epoch": 1,
+        "train#trainer#steps_per_epoch": 400,
+        "simulated_share": 1.0,
+        "organ_input": False,
+    }
+    train("prostate_mr", cohort, tmp_path, **settings, **{"train#samples#motion#shift": 3.0})
+    network, errors = Registrar(tmp_path, "cpu").pipeline.network, []
+    for seed in range(10, 14):
+        image = prepare_volume(make_phantom((20, 20, 20), 4.0, seed).moving).image
+        shift = torch.randn(1, 3, 1, 1, 1).mul(0.6).expand(-1, -1, *image.shape[2:])
+        error = network(torch.cat([warp(image, shift), image], dim=1)) - shift
+        errors.append([one[..., 5:-5, 5:-5, 5:-5].norm(dim=1).mean().item() for one in (shift, error)])
+    before, after = np.mean(errors, axis=0)
+    assert after < 0.6 * before

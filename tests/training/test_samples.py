@@ -1,10 +1,10 @@
 import pytest
 import torch
 
+from monai_ext.data import Augmentation
 from monai_ext.data.listing import list_scans
 from monai_ext.fields import warp
 from monai_ext.training import OrthogonalAdam, PairSamples, PatchSamples, SubjectDataset
-from monai_ext.transforms import Augmentation
 
 GEOMETRY_ONLY = Augmentation(contrast=0, bias=0, noise=0, blur=0, mirror=True)
 

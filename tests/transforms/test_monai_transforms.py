@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from monai import transforms
 from monai.data import CacheDataset, DataLoader, MetaTensor
 from monai.transforms import Compose, LoadImaged, Orientationd
 from monai.utils import set_determinism
@@ -96,3 +97,52 @@ def test_follow_ups_are_not_cached_and_honor_the_seed(files, load):
     set_determinism(None)
     torch.testing.assert_close(first, second)
     assert len({float(field.sum()) for field in first}) == 4
+
+
+KEYS = ["fixed", "moving", "field"]
+SPATIAL = {
+    "flip": transforms.Flipd(KEYS, 0),
+    "random flip": transforms.RandFlipd(KEYS, 1.0, 2),
+    "orientation": transforms.Orientationd(KEYS, "SLA", labels=None),
+    "spacing": transforms.Spacingd(KEYS, (3.0, 1.5, 2.5)),
+    "quarter turn": transforms.Rotate90d(KEYS),
+    "turn": transforms.RandRotated(KEYS, range_x=(0.3, 0.3), prob=1.0),
+    "affine": transforms.RandAffined(KEYS, prob=1.0, rotate_range=0.2, scale_range=0.1),
+    "zoom": transforms.Zoomd(KEYS, 1.3),
+    "resize": transforms.Resized(KEYS, (40, 50, 30), mode="trilinear"),
+    "crop": transforms.CenterSpatialCropd(KEYS, 38),
+}
+
+
+@pytest.fixture(scope="module")
+def registered(phantom):
+    images = {key: MetaTensor(getattr(phantom, key).array[None], phantom.fixed.grid.affine) for key in KEYS[:2]}
+    return Registerd()(images)
+
+
+def likeness(data):
+    pair = [image[0].numpy() for image in (data["fixed"], ApplyFieldd("moving")(data)["moving"])]
+    return np.corrcoef([image[10:-10, 10:-10, 10:-10].ravel() for image in pair])[0, 1]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("name", SPATIAL)
+def test_a_field_stays_right_through_monais_spatial_transforms(name, lazy, registered):
+    assert likeness(Compose([SPATIAL[name]], lazy=lazy).set_random_state(0)(registered)) > 0.97
+
+
+def test_a_field_whose_axes_are_lost_is_refused(registered):
+    own = registered | {"field": MetaTensor(registered["field"].as_tensor(), affine=registered["field"].affine)}
+    assert likeness(own) > 0.97 and likeness(SPATIAL["crop"](own)) > 0.97
+    with pytest.raises(InputError, match="Flip in its history"):
+        likeness(SPATIAL["flip"](own))
+    with pytest.raises(InputError, match="no longer fits"):
+        likeness(transforms.Transposed(KEYS, (0, 2, 1, 3))(registered))
+
+
+@pytest.mark.parametrize("reader", ["NibabelReader", "ITKReader"])
+def test_a_saved_field_that_monai_loads_is_read_in_millimeters(reader, registered, tmp_path):
+    SaveFieldd(path_key="path")(registered | {"path": tmp_path / "f.nii.gz"})
+    field = transforms.LoadImage(reader, ensure_channel_first=True)(tmp_path / "f.nii.gz")
+    field = transforms.SqueezeDim(-1)(field) if field.ndim == 5 else field
+    assert likeness(SPATIAL["flip"](registered | {"field": field})) > 0.97

@@ -80,3 +80,26 @@ def test_each_control_changes_the_picture(page, canvas, action):
     before = pixels(page, canvas)
     action(page)
     assert not np.array_equal(pixels(page, canvas), before)
+
+
+def test_flipping_an_overlay_swaps_its_colors(page):
+    page.select_option("#mode", "overlay")
+    page.uncheck("#outlines"), page.uncheck("#grid")
+    before = pixels(page, "Axial-before")[40:-40, 40:-40]
+    page.click("#Axial-before")
+    after = pixels(page, "Axial-before")[40:-40, 40:-40]
+    assert abs(before[..., 0] - before[..., 1]).mean() > 5 and np.array_equal(after[..., :2], before[..., 1::-1])
+    assert "Fixed is green" in page.inner_text("#legend")
+
+
+def test_the_keyboard_works(page):
+    page.focus("#flip")
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.id") == "mode"
+    start = int(page.input_value("#Coronal"))
+    page.press("#Coronal", "ArrowRight")
+    assert int(page.input_value("#Coronal")) == start + 1
+    page.evaluate("() => { window.lost = 0; addEventListener('keydown', (event) => (lost += event.defaultPrevented)) }")
+    for key in ("Control+f", "Control+p", "PageDown"):
+        page.keyboard.press(key)
+    assert page.evaluate("lost") == 0

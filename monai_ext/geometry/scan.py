@@ -1,0 +1,62 @@
+"""A 3D image as the user gave it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monai_ext.fields import is_inside, map_vectors, sample
+from monai_ext.geometry.grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Voxel values `(I, J, K)` in their stored type, their grid, and a name for messages."""
+
+    array: np.ndarray
+    grid: Grid
+    name: str
+
+    def as_tensor(self) -> Tensor:
+        """Return `(1, 1, I, J, K)` float32 on the CPU."""
+        return torch.from_numpy(np.array(self.array, dtype=np.float32))[None, None]
+
+    def moved(self, transform: np.ndarray) -> Scan:
+        """The same voxels after a 4x4 transform of RAS millimeters."""
+        return Scan(self.array, self.grid.moved(transform), self.name)
+
+    def resampled(self, grid: Grid, field: Tensor | None = None, nearest: bool = False) -> np.ndarray:
+        """Return the values at `x + field(x)` for each voxel x of `grid`; 0 outside the scan, as in ITK.
+
+        Args:
+            grid: where the result lives.
+            field: `(1, 3, *grid.shape)` on the CPU, in voxels of `grid`. Without one, the headers alone decide.
+            nearest: take the nearest voxel and keep the stored type, rather than interpolate to float32.
+        """
+        return grid.joined(self.resampled_slabs(grid, field, nearest), self.array.dtype if nearest else np.float32)
+
+    def resampled_slabs(self, grid: Grid, field: Tensor | None = None, nearest: bool = False) -> Iterator[np.ndarray]:
+        """As `resampled`, for each of `grid.slabs()` in turn."""
+        if field is None and grid.matches(self.grid):
+            yield from (self.array[..., span].astype(self.array.dtype if nearest else "f4") for span, _ in grid.slabs())
+            return
+        source = np.asfortranarray(self.array).ravel("F") if nearest else self.as_tensor()
+        to_own_voxels = torch.tensor(grid.index_map(self.grid), dtype=torch.float32)
+        for span, slab in grid.slabs():
+            # Transposed, the work runs along memory in the order of the files.
+            positions = slab.transposed().positions_in(self.grid)
+            if field is not None:
+                positions += map_vectors(to_own_voxels, field[..., span].permute(0, 1, 4, 3, 2))
+            outside = ~is_inside(positions, self.grid.shape)[0, 0].numpy()
+            if isinstance(source, Tensor):
+                values = sample(source, positions)[0, 0].numpy()
+            else:
+                i, j, k = positions[0].add_(0.5).int()
+                rows, columns, _ = self.grid.shape
+                values = source.take(k.mul_(columns).add_(j).mul_(rows).add_(i).numpy(), mode="clip")
+            np.putmask(values, outside, 0)
+            yield values.T

@@ -1,0 +1,68 @@
+"""An image with the mask of where it holds data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from monai_ext.fields import is_inside, resize, sample
+from monai_ext.fields.device import in_chunks
+from monai_ext.fields.table import VoxelTable
+from monai_ext.geometry.grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A `(1, C, I, J, K)` image in [0, 1], the `(1, 1, I, J, K)` mask of where it holds data, and their grid.
+
+    `organs` are the probabilities that a network found in it, on a grid of their own.
+    """
+
+    image: Tensor
+    mask: Tensor
+    grid: Grid
+    organs: Volume | None = None
+
+    def foreground(self) -> Grid:
+        """The box that is left without the outer slices of air and noise, with a little room around it."""
+        start, stop = [], []
+        for axis, size in enumerate(self.grid.shape):
+            others = [other for other in range(3) if other != axis]
+            contrast = self.image[0, 0].amax(others) - self.image[0, 0].amin(others)
+            kept = (contrast >= 0.1 * contrast.max()).nonzero().flatten().tolist()
+            room = 2 + size // 50
+            start.append(max(kept[0] - room, 0))
+            stop.append(min(kept[-1] + 1 + room, size))
+        return self.grid.box(start, stop)
+
+    def moved(self, transform: np.ndarray) -> Volume:
+        """The same voxels after a 4x4 transform of RAS millimeters."""
+        return Volume(self.image, self.mask, self.grid.moved(transform), self.organs and self.organs.moved(transform))
+
+    def reduced(self, spacing: float) -> Volume:
+        """Averaged along each axis that is much finer than `spacing` millimeters, so that sampling does not alias."""
+        shape = self.grid.shape_at(spacing / 1.5)
+        return Volume(resize(self.image, shape), resize(self.mask, shape), self.grid.resized(shape), self.organs)
+
+    def resampled(self, grid: Grid, field: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the image and the mask on `grid`, averaged first if that is much coarser than this volume.
+
+        With a `(1, 3, *grid.shape)` field in voxels of `grid`, they are read at `x + field(x)`.
+        """
+        return self.reduced(grid.spacing.min()).sampled(grid, field)
+
+    def sampled(self, grid: Grid, field: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """As `resampled`, without averaging."""
+        if field is None and grid.matches(self.grid):
+            return self.image, self.mask
+        positions = grid.positions_in(self.grid, self.image.device, field)
+        if self.image.shape[1] > 1:
+            table = VoxelTable(self.image)
+            rows = in_chunks(lambda part: table(part.t()[None])[0], positions[0].flatten(1).t(), self.image.shape[1])
+            image, mask = rows.view(1, *grid.shape, -1).movedim(-1, 1), sample(self.mask, positions)
+        else:
+            image, mask = sample(torch.cat([self.image, self.mask], dim=1), positions).split(1, dim=1)
+        return image, mask * is_inside(positions, self.grid.shape)

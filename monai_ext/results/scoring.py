@@ -1,0 +1,78 @@
+"""The contents of `metrics.json`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from monai_ext.data import PairInputs
+from monai_ext.geometry import Scan
+from monai_ext.metrics import deformation_metrics, overlap_metrics, similarity_metrics
+from monai_ext.metrics.regions import label_regions
+from monai_ext.results.registration import Registration
+from monai_ext.results.volume_change import volume_changes
+from monai_ext.results.warped_pair import WarpedPair
+
+
+def score_registration(registration: Registration, inputs: PairInputs) -> tuple[dict[str, Any], Scan | None]:
+    """Return the metrics, and the warped moving labels if there are any."""
+    doubts, determinant = registration.doubts(), registration.determinant()
+    metrics: dict[str, Any] = {
+        "verdict": "doubtful" if doubts else "plausible",
+        "doubts": doubts,
+        "similarity": score_similarity(registration.warped_pair),
+        **deformation_metrics(determinant),
+    }
+    if inputs.landmarks:
+        metrics["landmarks"] = score_landmarks(registration, *inputs.landmarks)
+    if inputs.moving_label is None:
+        return metrics, None
+    warped = Scan(registration.warp_labels(inputs.moving_label), inputs.fixed.grid, "warped labels")
+    metrics["volume_change"] = volume_changes(inputs.moving_label, warped, determinant)
+    if inputs.fixed_label:
+        metrics["overlap"] = score_labels(inputs.fixed_label, inputs.moving_label, warped)
+    return metrics, warped
+
+
+def as_row(metrics: dict[str, Any]) -> dict[str, Any]:
+    """The metrics as one row of a table."""
+    row = {"verdict": metrics["verdict"]}
+    for group in ("overlap", "landmarks", "similarity"):
+        for stage, suffix in (("after", ""), ("before", "_before")):
+            scores = metrics.get(group, {}).get(stage, {})
+            row |= {name + suffix: value for name, value in scores.items() if not isinstance(value, (dict, list))}
+    row |= {name: metrics[name] for name in ("folded_percent", "sdlogj")}
+    labels = metrics.get("overlap", {}).get("after", {}).get("labels", {})
+    row |= {f"dice_label_{label}": scores["dice"] for label, scores in labels.items()}
+    return row | {
+        f"change_percent_{key}": one["change_percent"] for key, one in metrics.get("volume_change", {}).items()
+    }
+
+
+def score_similarity(pair: WarpedPair) -> dict[str, Any]:
+    """Similarity as the headers place the scans and after registration, where both hold data."""
+    return {
+        stage: similarity_metrics(pair.fixed.image, moving.image, pair.fixed.mask * moving.mask > 0.5)
+        for stage, moving in (("before", pair.unwarped), ("after", pair.warped))
+    }
+
+
+def score_labels(fixed_label: Scan, moving_label: Scan, warped_label: Scan) -> dict[str, Any]:
+    """Overlap on the fixed image's grid, over the labels other than 0 that both maps hold."""
+    grid = warped_label.grid
+    ids = sorted(label_regions(fixed_label.array).keys() & label_regions(moving_label.array).keys())
+    target = fixed_label.resampled(grid, nearest=True)
+    return {
+        "before": overlap_metrics(target, moving_label.resampled(grid, nearest=True), ids, grid.spacing),
+        "after": overlap_metrics(target, warped_label.array, ids, grid.spacing),
+    }
+
+
+def score_landmarks(registration: Registration, fixed: np.ndarray, moving: np.ndarray) -> dict[str, Any]:
+    """Target registration error of `(N, 3)` corresponding points in LPS millimeters."""
+    scores = {}
+    for stage, points in (("before", fixed), ("after", registration.map_points(fixed))):
+        errors = np.linalg.norm(points - moving, axis=1)
+        scores[stage] = {"tre_mm": float(errors.mean()), "max_mm": float(errors.max()), "each_mm": errors.tolist()}
+    return scores
