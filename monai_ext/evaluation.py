@@ -63,10 +63,14 @@ class EvaluationJob:
     def run_or_exit(self, pipeline: RegistrationPipeline) -> None:
         """For a bundle's config: `run`, then print the main figures. See `workflow.as_command`."""
         with workflow.as_command():
-            summary = summarize(self.run(pipeline))
+            summary = summarize(rows := self.run(pipeline))
         for name in ("lncc", "dice", "tre_mm"):
             if name in summary and f"{name}_before" in summary:
                 print(f"Mean {name}: {summary[f'{name}_before']['mean']:.3f} -> {summary[name]['mean']:.3f}")
+        print(f"Doubtful: {summary['doubtful']} of {summary['pairs']} pairs")
+        for row in rows:
+            if row["note"]:
+                print(f"  {row['moving']} to {row['fixed']}, {row['verdict']}: {row['note']}")
         print(f"Results are in {self.output_dir}")
 
 
@@ -79,7 +83,7 @@ def evaluate(
 
 def summarize(rows: list[dict[str, Any]]) -> dict[str, Any]:
     """Each numeric column's mean and deviation and, if it has a `_before` column, the paired tests against that."""
-    summary: dict[str, Any] = {"pairs": len(rows)}
+    summary: dict[str, Any] = {"pairs": len(rows), "doubtful": sum(row["verdict"] == "doubtful" for row in rows)}
     for name in dict.fromkeys(name for row in rows for name, value in row.items() if isinstance(value, float)):
         values = [row[name] for row in rows if row.get(name) is not None]
         summary[name] = {"mean": float(np.mean(values)), "sd": float(np.std(values))}

@@ -5,11 +5,8 @@ from __future__ import annotations
 import inspect
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from monai_ext import workflow
 from monai_ext.data import PairInputs
@@ -84,16 +81,10 @@ class RegistrationJob(PairOptions):
     def _register(self, pipeline: RegistrationPipeline, inputs: PairInputs) -> Registration:
         fixed, moving, files = inputs.fixed, inputs.moving, self.files()
         masks = inputs.fixed_mask, inputs.moving_mask
-        if self.field is None:
-            return pipeline(
-                fixed, moving, *masks, Steering.of(inputs, self.steer), self.stop_after, files.get("initial")
-            )
-        given = Displacement.read(files["field"], fixed.grid)
-        if np.array_equal(given.matrix, np.eye(4)):  # A field from a file does not state its affine part.
-            given = replace(given, matrix=given.nearest_affine().matrix)
-        return Registration(
-            fixed, moving, given, (pipeline.prepare(fixed, masks[0]), pipeline.prepare(moving, masks[1]))
-        )
+        if self.field is not None:
+            return pipeline.judge(fixed, moving, masks, Displacement.read(files["field"], fixed.grid))
+        steering = Steering.of(inputs, self.steer)
+        return pipeline(fixed, moving, *masks, steering, self.stop_after, files.get("initial"), self.stiffness)
 
     def _write(self, folder: Path, registration: Registration, inputs: PairInputs, progress: bool) -> dict[str, Any]:
         grid, displacement = inputs.fixed.grid, registration.displacement
@@ -132,5 +123,6 @@ def summary(metrics: dict[str, Any], output_dir: str | Path) -> str:
             values = (metrics[group][stage][key] for stage in ("before", "after"))
             lines.append(f"{title}: " + " -> ".join("no overlap" if one is None else f"{one:.3f}" for one in values))
     lines.append(f"Folded voxels: {metrics['folded_percent']:.3f} %")
+    lines += [f"Note: {note}" for note in metrics["notes"]]
     lines.append(" ".join([f"Verdict: {metrics['verdict']}.", *metrics["doubts"]]))
     return "\n".join([*lines, f"Results are in {output_dir}; look at {REPORT}"])

@@ -27,6 +27,7 @@ class BundleOptions:
 
     bundle: str | Path = _shared("general, abdomen_ct, abdomen_mr, prostate_mr, or a bundle's folder.", "general")
     fast: bool = _shared("leave out the refinement at full resolution.", False)
+    best: bool = _shared("take several times as long, for a more accurate result.", False)
     device: str | None = _shared("such as cpu or cuda:1; by default CUDA if there is one.")
 
     def settings(self) -> dict[str, Any]:
@@ -55,6 +56,7 @@ class PairOptions:
     field: str | Path | None = _shared("check this field or ITK transform, from any tool, instead of registering.")
     steer: str | None = _shared("let these steer the result:", choices=("labels", "landmarks", "both"))
     stop_after: str | None = _shared("do not deform, but end with this fit:", choices=("rigid", "affine"))
+    stiffness: float = _shared("multiplies the stiffness that is chosen for the pair; above 1 is smoother.", 1.0)
     uncertainty: bool = _shared("also write the error to expect, in millimeters.", False)
     volume_change: bool = _shared("also write the local growth from the moving to the fixed scan, in per cent.", False)
     dataset_dir: str | Path = _shared("where relative input paths start.", ".")
@@ -65,12 +67,18 @@ class PairOptions:
 
     def check_options(self) -> None:
         """Refuse what can be refused without reading a file."""
-        for option in fields(self):
-            _check(option, getattr(self, option.name))
+        check_values(**vars(self))
         if self.fixed_label and not self.moving_label:
             raise InputError("--fixed_label needs --moving_label to be compared with")
         if self.field and self.initial:
             raise InputError("--field registers nothing, so it cannot start from --initial")
+
+
+def check_values(**values: Any) -> None:
+    """Refuse a value that its option does not take."""
+    for option in fields(PairOptions):
+        if option.name in values:
+            _check(option, values[option.name])
 
 
 def _check(option: Field[Any], value: Any) -> None:
@@ -82,6 +90,10 @@ def _check(option: Field[Any], value: Any) -> None:
         raise InputError(f"--{option.name} must be a path, got {value!r}; put ./ before a name that is a number")
     elif "bool" in kind and not isinstance(value, bool):
         raise InputError(f"--{option.name} must be True or False, got {value!r}")
+    elif kind == "float" and (
+        isinstance(value, bool) or not isinstance(value, (int, float)) or not 0.01 <= value <= 1000
+    ):
+        raise InputError(f"--{option.name} must be a number from 0.01 to 1000, got {value!r}")
     elif choices and value not in choices:
         raise InputError(f"--{option.name} must be one of {', '.join(choices)}, got {value!r}")
 

@@ -50,6 +50,8 @@ class Registrar:
         for name in settings:
             if name not in config or name in NAMES:
                 raise InputError(f"{name}: not a setting of the bundle {bundle}")
+        if settings.get("fast") and settings.get("best"):
+            raise InputError("--fast and --best exclude each other")
         if device is not None:
             settings["device"] = str(choose_device(device))
         self.pipeline = build_pipeline(config, bundle_root=str(root), progress=progress, **settings)
@@ -65,6 +67,7 @@ class Registrar:
         steer_landmarks: tuple[Any, Any] | None = None,
         stop_after: str | None = None,
         initial: Any = None,
+        stiffness: float = 1.0,
     ) -> Registration:
         """Register `moving` to `fixed`. Each image is a path, a `MetaTensor`, an ITK image or a nibabel image.
 
@@ -77,6 +80,7 @@ class Registrar:
             steer_landmarks: the fixed and the moving points, as files or `(N, 3)` in LPS millimeters, to be joined.
             stop_after: `"rigid"` or `"affine"`.
             initial: where to start: a transform's file, a `Displacement`, or a 4x4 matrix in LPS millimeters.
+            stiffness: multiplies the stiffness that is chosen for the pair.
 
         Raises:
             InputError: for an input that cannot be used.
@@ -86,5 +90,5 @@ class Registrar:
         steer = "both" if steer_labels and steer_landmarks else "labels" if steer_labels else "landmarks"
         steering = Steering.of(given, steer if steer_labels or steer_landmarks else None)
         return self.pipeline(
-            given.fixed, given.moving, given.fixed_mask, given.moving_mask, steering, stop_after, initial
+            given.fixed, given.moving, given.fixed_mask, given.moving_mask, steering, stop_after, initial, stiffness
         )

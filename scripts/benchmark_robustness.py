@@ -101,9 +101,9 @@ def gland_position(data: Path) -> Iterator[str]:
 
 def growth(data: Path) -> Iterator[str]:
     """The gland, or a dark lesion of 10 mm drawn into it, grows; the second visit has noise of its own."""
-    registrar, rng = Registrar("prostate_mr", progress=False), np.random.default_rng(0)
-    for part, ratio in (("gland", 1.0), ("gland", 1.2), ("lesion", 1.0), ("lesion", 1.5), ("lesion", 2.0)):
-        found = []
+    changes = (("gland", 1.0), ("gland", 1.2), *(("lesion", ratio) for ratio in (0.6, 1.0, 1.5, 2.0)))
+    for bundle, (part, ratio) in itertools.product(("general", "prostate_mr"), changes):
+        registrar, rng, found = Registrar(bundle, progress=False), np.random.default_rng(0), []
         for case in cases(data, "follow_up", "validation"):
             scan, labels = read_scan(case.moving), labels_of(case.moving)
             center, gland = np.array(ndimage.center_of_mass(labels.array)), labels.array > 0
@@ -119,7 +119,8 @@ def growth(data: Path) -> Iterator[str]:
             later = replace(scan, array=values + rng.normal(0, 0.04 * level, values.shape) * (values != 0))
             metrics, _ = score_registration(registrar(later, scan), PairInputs(later, scan, moving_label=labels))
             found.append(metrics["volume_change"]["1"]["change_percent"])
-        yield f"{part} grown by {100 * (ratio - 1):.0f} %: found {np.mean(found):.1f} %, SD {np.std(found):.1f}"
+        spread = f"{min(found):.0f} to {max(found):.0f}"
+        yield f"{bundle}, {part} grown by {100 * (ratio - 1):.0f} %: found {np.mean(found):.1f} %, from {spread}"
 
 
 def one_visit(data: Path) -> Iterator[str]:
@@ -129,9 +130,8 @@ def one_visit(data: Path) -> Iterator[str]:
     others = {f"diffusion {number}": read_scan(folder / "dwi_dicom", volume=number) for number in (1, 2, 3)}
     prostate = Registrar("prostate_mr", progress=False).pipeline
     assert prostate.focus is not None
-    points = (
-        np.mgrid[-15:16:5, -15:16:5, -15:16:5].reshape(3, -1).T + prostate.focus.box(prostate.prepare(fixed)).center
-    ) * [-1, -1, 1]
+    gland = prostate.focus.box(prostate(fixed, fixed).volumes[0]).center
+    points = (np.mgrid[-15:16:5, -15:16:5, -15:16:5].reshape(3, -1).T + gland) * [-1, -1, 1]
     motion = from_matvec(Rotation.from_rotvec([4, -3, 6], degrees=True).as_matrix(), np.array([25.0, -15, 10]))
     for bundle, (name, moving) in itertools.product(
         ("general", "prostate_mr"), {"coronal T2": read_scan(folder / "t2_coronal.nii.gz"), **others}.items()
@@ -191,10 +191,23 @@ def inversion(data: Path) -> Iterator[str]:
         yield f"{bundle}: inverse then forward returns within {error:.3f} voxel"
 
 
+def consistency(data: Path) -> Iterator[str]:
+    """From the fixed scan's labeled voxels to the moving scan, and back by a second registration."""
+    for cohort, trained in (("abdomen_ct", "abdomen_ct"), ("abdomen_mr", "abdomen_mr"), ("prostate", "prostate_mr")):
+        for bundle in ("general", trained):
+            registrar, errors = Registrar(bundle, progress=False), []
+            for case in itertools.islice(cases(data, f"{cohort}/aligned", "validation"), 4):
+                labels = labels_of(case.fixed)
+                points = apply_affine(RAS_TO_LPS @ labels.grid.affine, np.argwhere(labels.array)[::50])
+                there = registrar(case.fixed, case.moving).map_points(points)
+                back = registrar(case.moving, case.fixed)
+                errors.append(np.linalg.norm(back.map_points(there) - points, axis=1)[back.displacement.covers(there)])
+            yield f"{bundle}, {cohort}: there and back within {np.mean([one.mean() for one in errors]):.1f} mm"
+
+
 def main() -> None:
-    checks = {
-        one.__name__: one for one in (coverage, ct_range, gland_position, growth, one_visit, uncertainty, inversion)
-    }
+    every = coverage, ct_range, gland_position, growth, one_visit, uncertainty, inversion, consistency
+    checks = {one.__name__: one for one in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--checks", nargs="+", choices=checks, default=list(checks))

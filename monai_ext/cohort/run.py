@@ -117,7 +117,7 @@ class _Run:
         metrics = stored_metrics(job)
         if metrics:
             settings = (folder.notes() or {}).get("settings", "not recorded")
-            row |= {"settings": settings, "note": " ".join(metrics["doubts"])} | as_row(metrics)
+            row |= {"settings": settings} | as_row(metrics)
         if metrics and self.records.is_done(job):
             return row
         error = failures.get(folder.path.name)

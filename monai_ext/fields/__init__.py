@@ -7,10 +7,11 @@ from monai_ext.fields.algebra import compose, integrate
 from monai_ext.fields.filters import laplacian, resize, resize_field, shrunk_shape, smooth
 from monai_ext.fields.inversion import invert
 from monai_ext.fields.jacobian import jacobian_determinant, unfold
-from monai_ext.fields.sampling import affine_positions, is_inside, map_vectors, sample, voxel_grid, warp
+from monai_ext.fields.sampling import affine_positions, clamp_inside, is_inside, map_vectors, sample, voxel_grid, warp
 
 __all__ = [
     "affine_positions",
+    "clamp_inside",
     "compose",
     "integrate",
     "invert",

@@ -53,3 +53,8 @@ def shift_correlations(fixed: Tensor, moving: Tensor, fixed_mask: Tensor, moving
     # Without a floor, rounding errors would make flat or tiny overlaps correlate.
     floor = 1e-3 * (fixed_variance.amax() * moving_variance.amax()).sqrt() + 1e-12
     return (covariance / ((fixed_variance.clamp(min=0) * moving_variance.clamp(min=0)).sqrt() + floor))[0], overlap[0]
+
+
+def ramp(value: Tensor, low: float, high: float) -> Tensor:
+    """From 0 at `low` and below to 1 at `high` and above."""
+    return ((value - low) / (high - low)).clamp(0, 1)

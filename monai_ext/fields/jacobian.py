@@ -26,14 +26,16 @@ def jacobian_determinant(field: Tensor) -> Tensor:
 
 
 def unfold(field: Tensor, floor: float = 0.02) -> Tensor:
-    """Smooth a `(B, 3, I, J, K)` field in voxels just where it folds, until det J exceeds `floor` everywhere.
+    """Smooth a `(B, 3, I, J, K)` field in voxels just where it folds, until det J is positive everywhere.
+
+    The first attempts also lift it above `floor`. Insisting on that would flatten a region that is truly compressed.
 
     All eight corners of each cell are checked, which also covers finer grids that the field is interpolated to, and so
     is the field's continuation beyond the edge.
     """
     # A GPU is not asked whether it is done, which would stall it; an attempt without folds changes nothing.
     for attempt in itertools.count() if field.is_cpu else range(_ATTEMPTS):
-        folded = _smallest_corner_determinant(field.detach()) <= floor
+        folded = _smallest_corner_determinant(field.detach()) <= floor * 0.3 ** max(0, attempt - 5)
         if field.is_cpu and not folded.any():
             break
         # Widening the blur bounds the number of attempts: in the limit the field is a translation.

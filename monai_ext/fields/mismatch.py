@@ -31,6 +31,19 @@ class FeatureMismatch:
         self.fixed_mask = fixed_mask
         self.moving_mask = moving_mask
         self._scratch: Tensor | None = None
+        self._unmoved = self.fixed, fixed_mask
+
+    def move_fixed(self, positions: Tensor) -> None:
+        """From now on, read the fixed features and their mask at `(B, 3, I, J, K)` positions in their own voxels."""
+        rows, mask = self._unmoved
+        table, slab = (
+            VoxelTable(rows.movedim(-1, 1)),
+            max(1, chunk_elements(rows.device) // (4 * positions[:, 0, 0].numel())),
+        )
+        self.fixed = torch.empty_like(rows) if self.fixed is rows else self.fixed
+        for start in range(0, positions.shape[2], slab):
+            self.fixed[:, start : start + slab] = table(positions[:, :, start : start + slab])
+        self.fixed_mask = sample(mask, positions) * is_inside(positions, mask.shape[2:])
 
     def overlap(self, positions: Tensor) -> Tensor:
         """Return `(B, 1, I, J, K)`: where both images hold data, for `(B, 3, I, J, K)` positions in moving voxels."""
@@ -78,6 +91,10 @@ def usual_distance(distance: Tensor, overlap: Tensor) -> Tensor:
     return masked_mean(distance, overlap) + 1e-3
 
 
-def robust_weights(distance: Tensor, overlap: Tensor, usual: Tensor) -> Tensor:
-    """Return `(B, 1, I, J, K)` weights, about `1 / usual`, that discount regions which match worse than usual."""
-    return 2 * overlap / (smooth(distance, 1.0) + usual)
+def robust_weights(distance: Tensor, overlap: Tensor, usual: Tensor, power: Tensor | None = None) -> Tensor:
+    """Return `(B, 1, I, J, K)` weights, about `1 / usual`, that discount regions which match worse than usual.
+
+    With a `power` above 1, of the same shape, they discount those more steeply.
+    """
+    share = 2 * usual / (smooth(distance, 1.0) + usual)
+    return overlap / usual * (share if power is None else share * share.clamp(max=1) ** (power - 1))

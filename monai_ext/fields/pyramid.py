@@ -24,3 +24,14 @@ class Pyramid:
         if tuple(shape) not in self._copies:
             self._copies[tuple(shape)] = resize(self.volume, shape)
         return self._copies[tuple(shape)]
+
+    def channels(self, kept: slice) -> Pyramid:
+        """Some of the channels, of the volume and of the copies made so far."""
+        part = Pyramid(self.volume[:, kept])
+        part._copies = {shape: copy[:, kept] for shape, copy in self._copies.items()}
+        return part
+
+    def scale(self, channels: slice, factor: float) -> None:
+        """Multiply some channels in place."""
+        for copy in {id(one): one for one in (self.volume, *self._copies.values())}.values():
+            copy[:, channels].mul_(factor)

@@ -37,6 +37,11 @@ def is_inside(positions: Tensor, shape: Sequence[int]) -> Tensor:
     return i & j & k
 
 
+def clamp_inside(positions: Tensor, shape: Sequence[int]) -> Tensor:
+    """Move `(B, 3, ...)` voxel positions to the nearest that lie between the volume's outermost voxels."""
+    return torch.stack([positions[:, axis].clamp(0, size - 1) for axis, size in enumerate(shape)], dim=1)
+
+
 def sample(volume: Tensor, positions: Tensor, mode: str = "bilinear") -> Tensor:
     """Interpolate a volume. Beyond its edge, the edge's value continues.
 

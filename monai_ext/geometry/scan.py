@@ -29,6 +29,13 @@ class Scan:
         """The same voxels after a 4x4 transform of RAS millimeters."""
         return Scan(self.array, self.grid.moved(transform), self.name)
 
+    def around(self, grid: Grid) -> Scan:
+        """The part that reading on `grid` needs; at least two voxels along each axis."""
+        low, high = grid.bounds_in(self.grid)
+        start = np.clip(np.floor(low).astype(int) - 1, 0, np.subtract(self.grid.shape, 2))
+        stop = np.clip(np.ceil(high).astype(int) + 2, start + 2, self.grid.shape)
+        return Scan(self.array[*map(slice, start, stop)], self.grid.box(start, stop), self.name)
+
     def resampled(self, grid: Grid, field: Tensor | None = None, nearest: bool = False) -> np.ndarray:
         """Return the values at `x + field(x)` for each voxel x of `grid`; 0 outside the scan, as in ITK.
 

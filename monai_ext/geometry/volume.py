@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from monai_ext.fields import is_inside, resize, sample
 from monai_ext.fields.device import in_chunks
+from monai_ext.fields.gaps import fill_gaps
 from monai_ext.fields.table import VoxelTable
 from monai_ext.geometry.grid import Grid
 
@@ -18,13 +19,15 @@ from monai_ext.geometry.grid import Grid
 class Volume:
     """A `(1, C, I, J, K)` image in [0, 1], the `(1, 1, I, J, K)` mask of where it holds data, and their grid.
 
-    `organs` are the probabilities that a network found in it, on a grid of their own.
+    `organs` are the probabilities that a network found in it, on a grid of their own. `fill`, shaped like the
+    mask, marks any large region of one value, which may be air or may never have been scanned.
     """
 
     image: Tensor
     mask: Tensor
     grid: Grid
     organs: Volume | None = None
+    fill: Tensor | None = None
 
     def foreground(self) -> Grid:
         """The box that is left without the outer slices of air and noise, with a little room around it."""
@@ -40,7 +43,14 @@ class Volume:
 
     def moved(self, transform: np.ndarray) -> Volume:
         """The same voxels after a 4x4 transform of RAS millimeters."""
-        return Volume(self.image, self.mask, self.grid.moved(transform), self.organs and self.organs.moved(transform))
+        return replace(self, grid=self.grid.moved(transform), organs=self.organs and self.organs.moved(transform))
+
+    def without_fill(self) -> Volume:
+        """With its fill taken as unscanned."""
+        if self.fill is None:
+            return self
+        mask = self.mask * (self.fill < 0.1)
+        return Volume(fill_gaps(self.image * mask, mask), mask, self.grid, self.organs)
 
     def reduced(self, spacing: float) -> Volume:
         """Averaged along each axis that is much finer than `spacing` millimeters, so that sampling does not alias."""

@@ -6,19 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monai_ext.fields.correlation import masked_correlation
 
-
-def match_intensities(pair: Tensor, masks: Tensor) -> Tensor:
-    """Give the moving image the fixed image's sign of contrast and, if that fits better, its histogram.
+def match_intensities(pair: Tensor, masks: Tensor, inverted: bool = False) -> Tensor:
+    """Give the moving image the fixed image's histogram, if that fits better.
 
     Args:
         pair: `(1, 2, I, J, K)` in [0, 1]: fixed and moving, roughly aligned.
         masks: the same shape, in [0, 1].
+        inverted: first invert the moving image.
     """
     fixed, moving = pair[0]
     shared = masks.prod(1, keepdim=True)
-    if masked_correlation(pair[:, :1], pair[:, 1:], shared) < 0:
+    if inverted:
         moving = 1 - moving
     bins = 256
     overlap = shared[0, 0, ::2, ::2, ::2].flatten()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,28 +12,35 @@ import torch
 from nibabel.affines import apply_affine
 from torch import Tensor
 
-from monai_ext.errors import InputError
-from monai_ext.fields.device import choose_device, mixed_precision
-from monai_ext.fields.pyramid import Pyramid
-from monai_ext.geometry import RAS_TO_LPS, Grid, Scan, Volume, WorkingGrid
-from monai_ext.inferers.contrast import match_intensities
-from monai_ext.inferers.focus import OrganFocus, largest_organ
+from monai_ext.fields import shrunk_shape
+from monai_ext.fields.device import choose_device
+from monai_ext.geometry import RAS_TO_LPS, Grid, Scan, SpatialTransform, Volume, WorkingGrid
+from monai_ext.inferers.candidates import goes_second
+from monai_ext.inferers.close_up import CloseUp
+from monai_ext.inferers.deformation import Deformation, Deformed
+from monai_ext.inferers.finer import FinerGrid
+from monai_ext.inferers.focus import OrganFocus
+from monai_ext.inferers.organs import OrganFinder
 from monai_ext.inferers.pre_alignment import PreAlignment
 from monai_ext.inferers.preparation import prepare_volume
 from monai_ext.inferers.refinement import Refinement
+from monai_ext.inferers.restraint import Restraint
 from monai_ext.inferers.start import Start
 from monai_ext.inferers.steering import Steering
+from monai_ext.inferers.working_pair import WorkingPair
 from monai_ext.io import Displacement, read_scan
 from monai_ext.networks import RegistrationNet
+from monai_ext.options import check_values
 from monai_ext.results import Registration
+from monai_ext.results.evidence import Evidence
 from monai_ext.results.organs import is_recognized
 from monai_ext.terminal import progress_bar
 
-_WHOLE_BODY_VOXELS = 8_000_000
+_USUAL_RESTRAINT = Restraint()
 
 
 class RegistrationPipeline:
-    """Read, pre-align, resample to the working grid, run the network, refine.
+    """Read, choose a start among candidates, run the network, refine as far as the evidence allows.
 
     Args:
         network: gives the first field, and the features that the refinement matches.
@@ -40,10 +48,14 @@ class RegistrationPipeline:
         working_grid: chooses the grid for the network and the refinement.
         refinement: improves the network's field; `None` leaves it as it is.
         device: where all of it runs; by default CUDA if there is one.
-        progress: show a bar on stderr once a pair has taken two seconds.
+        progress: show a bar on a terminal once a pair has taken two seconds.
         window: the values that become 0 and 1, such as Hounsfield units; by default each scan's percentiles.
         anatomy_spacing: the voxel size in millimeters at which the network's `anatomy` was trained.
         focus: runs the network on a box around one organ, instead of on the working grid.
+        restraint: chooses the stiffness for each pair and place; with `None`, the refinement is always free.
+        finer: goes on refining on a finer grid.
+        symmetric: register midway between the scans, so that swapping them gives the inverse. Otherwise the fixed scan
+            is favored, which overlaps its organs a little better.
     """
 
     def __init__(
@@ -57,6 +69,9 @@ class RegistrationPipeline:
         window: Sequence[float] | None = None,
         anatomy_spacing: float | None = None,
         focus: OrganFocus | None = None,
+        restraint: Restraint | None = _USUAL_RESTRAINT,
+        finer: FinerGrid | None = None,
+        symmetric: bool = False,
     ) -> None:
         self.device = choose_device(device)
         self.network = network.to(self.device).eval()
@@ -65,8 +80,10 @@ class RegistrationPipeline:
         self.refinement = refinement
         self.progress = progress
         self.window = window
-        self.anatomy_grid = WorkingGrid(_WHOLE_BODY_VOXELS, spacing=anatomy_spacing)
         self.focus = focus
+        self.close_up = CloseUp()
+        self.organs = OrganFinder(self.network, anatomy_spacing, only_largest=focus is not None)
+        self.deformation = Deformation(refinement, restraint, finer, focus, symmetric)
 
     @torch.no_grad()
     def __call__(
@@ -78,89 +95,127 @@ class RegistrationPipeline:
         steering: Steering | None = None,
         stop_after: str | None = None,
         initial: Any = None,
+        stiffness: float = 1.0,
     ) -> Registration:
         """Register two images; each is anything that `read_scan` accepts. The rest is as for `Registrar`."""
-        if stop_after not in (None, "rigid", "affine"):
-            raise InputError(f"--stop_after must be rigid or affine, got {stop_after!r}")
+        check_values(stop_after=stop_after, stiffness=stiffness)
         steering, steps = steering or Steering(), 3 + (self.refinement.iterations if self.refinement else 0)
         with progress_bar("Registering", self.progress, total=steps) as bar:
             fixed, moving = read_scan(fixed, "fixed image"), read_scan(moving, "moving image")
             start = None if initial is None else Start.read(initial, fixed, moving)
-            volumes = self.prepare(fixed, fixed_mask, "fixed"), self.prepare(moving, moving_mask, "moving")
-            # Organs that are not really there would mislead every step.
-            recognized = all(is_recognized(volume.organs) for volume in volumes)
-            trusted = [volume if recognized else _without_organs(volume) for volume in volumes]
-            labeled = steering.labeled(trusted)
+            volumes, affine, evidence = self._align((fixed, moving), (fixed_mask, moving_mask), start)
             bar.update()
-
-            affine = start.matrix if start else self.pre_alignment(*labeled) if self.pre_alignment else np.eye(4)
+            # Organs that are not really there would mislead every step.
+            is_trusted = all(is_recognized(volume.organs) for volume in volumes)
+            trusted = [volume if is_trusted else _without_organs(volume) for volume in volumes]
+            labeled = steering.labeled(trusted)
+            fit = self.pre_alignment or PreAlignment()
+            follows_organs = steering.labels or (is_trusted and volumes[0].organs and not evidence.is_clear)
+            if follows_organs and self.pre_alignment and not start:
+                affine = fit.by_organs(labeled[0], labeled[1], affine)
             if stop_after:
-                fit = self.pre_alignment or PreAlignment()
                 affine = steering.aligned(fit.polish(labeled[0], labeled[1], affine, stop_after == "rigid"), stop_after)
-                return Registration(fixed, moving, Displacement(None, fixed.grid, affine), volumes)
+                return Registration(fixed, moving, Displacement(None, fixed.grid, affine), volumes, None, evidence)
             affine = affine if start else steering.aligned(affine, None)
             bar.update()
 
-            field, grid, points = self._deform(trusted, labeled, affine, start, steering, bar.update)
-            return Registration(
-                fixed, moving, Displacement.from_parts(affine, field, grid, fixed.grid), volumes, points
-            )
+            deformation = replace(self.deformation, stiffness=stiffness, on_step=bar.update)
+            by_images = evidence.same_contrast and not steering.labels
+            if not by_images:
+                deformation = replace(deformation, finer=None)
+            if steering.labels or steering.landmarks or (start and start.transform.vectors is not None):
+                field, grid, result = self._deform_as_told(
+                    deformation, trusted, labeled, affine, evidence, start, steering
+                )
+            else:
+                field, grid, result = self._deform(deformation, trusted, affine, evidence)
+            displacement = Displacement.from_parts(affine, field, grid, fixed.grid)
+            if not start:  # The start holds no more of the affine part than the deformation needed.
+                rest = SpatialTransform(field.cpu(), grid).nearest_affine()
+                displacement = replace(displacement, matrix=affine @ rest.matrix)
+            points = None if result.points is None else apply_affine(RAS_TO_LPS, result.points)
+            evidence = replace(evidence, **result.findings)
+            close_up = partial(self.close_up, fixed, moving, displacement) if by_images else None
+            return Registration(fixed, moving, displacement, volumes, points, evidence, close_up)
 
     @torch.no_grad()
-    def prepare(self, scan: Scan, mask: Any = None, role: str = "image") -> Volume:
-        """A scan as this bundle sees it, with the organs that its network finds."""
-        mask = None if mask is None else read_scan(mask, f"{role} mask")
-        volume = prepare_volume(scan, mask, self.device, self.window)
-        if self.network.anatomy is None:
-            return volume
-        # Organs are recognized by their surroundings, which a mask would hide.
-        whole = volume if mask is None else prepare_volume(scan, None, self.device, self.window)
-        grid = self.anatomy_grid(whole, whole)
-        image, known = whole.resampled(grid)
-        with mixed_precision(self.device):
-            [organs] = self.network.find_organs(image, known)
-        organs = largest_organ(organs) if self.focus else organs
-        return replace(volume, organs=Volume(organs.contiguous(memory_format=torch.channels_last_3d), known, grid))
+    def judge(self, fixed: Scan, moving: Scan, masks: Sequence[Any], displacement: Displacement) -> Registration:
+        """Another tool's transform on the fixed scan's grid, with what this bundle needs for a verdict on it."""
+        start = Start(displacement, displacement.nearest_affine().matrix)
+        volumes, _, evidence = self._align((fixed, moving), masks, start)
+        if np.array_equal(displacement.matrix, np.eye(4)):  # A field from a file does not state its affine part.
+            displacement = replace(displacement, matrix=start.matrix)
+        return Registration(fixed, moving, displacement, volumes, None, evidence)
+
+    def _align(
+        self, scans: Sequence[Scan], masks: Sequence[Any], start: Start | None
+    ) -> tuple[tuple[Volume, Volume], np.ndarray, Evidence]:
+        """Return the scans as this bundle sees them, the 4x4 start in RAS millimeters, and the evidence for it."""
+        masks = [
+            mask if mask is None else read_scan(mask, f"{role} mask")
+            for mask, role in zip(masks, ("fixed", "moving"), strict=True)
+        ]
+        volumes = [
+            prepare_volume(scan, mask, self.device, self.window) for scan, mask in zip(scans, masks, strict=True)
+        ]
+        contest = (self.pre_alignment or PreAlignment()).contest(*volumes)
+        if self.pre_alignment and not start:
+            affine, evidence = contest.decide()
+        else:
+            affine = start.matrix if start else np.eye(4)
+            evidence = contest.judge(affine)
+        if self.network.anatomy is not None:
+            # Organs are recognized by their surroundings, which a mask would hide.
+            wholes = [
+                volume if mask is None else prepare_volume(scan, None, self.device, self.window)
+                for scan, mask, volume in zip(scans, masks, volumes, strict=True)
+            ]
+            organs = self.organs.in_pair(wholes[0], wholes[1], affine, evidence)
+            volumes = [replace(volume, organs=own) for volume, own in zip(volumes, organs, strict=True)]
+        fixed, moving = (volume.without_fill() if evidence.without_fill else volume for volume in volumes)
+        return (fixed, moving), affine, evidence
+
+    def _working(self, volumes: Sequence[Volume], affine: np.ndarray, evidence: Evidence) -> WorkingPair:
+        volumes = volumes[0], volumes[1].moved(np.linalg.inv(affine))
+        return WorkingPair(volumes, self.working_grid(*volumes), self.network, evidence)
 
     def _deform(
+        self, deformation: Deformation, volumes: Sequence[Volume], affine: np.ndarray, evidence: Evidence
+    ) -> tuple[Tensor, Grid, Deformed]:
+        """Symmetric work is done in the larger scan's space, whichever is fixed."""
+        if not (deformation.symmetric and goes_second(volumes[1], volumes[0])):
+            result = deformation(self._working(volumes, affine, evidence))
+            return *result.field(), result
+        result = deformation(self._working(volumes[::-1], np.linalg.inv(affine), evidence)).reversed(affine)
+        return *result.field(self.working_grid(volumes[0], volumes[1].moved(np.linalg.inv(affine)))), result
+
+    def _deform_as_told(
         self,
+        deformation: Deformation,
         volumes: Sequence[Volume],
         labeled: Sequence[Volume],
         affine: np.ndarray,
+        evidence: Evidence,
         start: Start | None,
         steering: Steering,
-        on_step: Callable[[], object],
-    ) -> tuple[Tensor, Grid, np.ndarray | None]:
-        """Return the field, in voxels of the working grid; that grid; and any driving points in LPS millimeters."""
-        volumes, labeled = ([fixed, moving.moved(np.linalg.inv(affine))] for fixed, moving in (volumes, labeled))
-        grid = self.working_grid(*volumes)
-        pair, masks, organs = _stack(volumes, grid)
-        with mixed_precision(self.device):
-            features = (
-                [Pyramid(own) for own in self.network.extract_features(pair, masks, organs)] if self.refinement else []
-            )
-            if start and start.transform.vectors is not None:
-                field, points = start.deformation(grid).to(self.device), None
-            elif self.focus is None:
-                field, points, _ = self.network.match(pair, masks, organs, features)
-            else:
-                box = self.focus.box(volumes[0])
-                field, points = self.focus.extend(self.network.match(*_stack(volumes, box)).field, box, grid), None
-        on_step()
-
-        field = steering.pulled(field, grid, affine)
-        if self.refinement:
-            refinement, features = steering.with_labels(self.refinement, features, labeled, grid)
-            field = steering.pulled(refinement(field, features[0], features[1], masks, on_step=on_step), grid, affine)
-        places = None if points is None else apply_affine(RAS_TO_LPS @ grid.affine, points[0].t().cpu().numpy())
-        return field, grid, places
+    ) -> tuple[Tensor, Grid, Deformed]:
+        """From the user's field, or toward the user's labels and landmarks, which need not earn anything."""
+        working = self._working(volumes, affine, evidence)
+        grid, points = working.grid.resized(shrunk_shape(working.grid.shape, 2)), None
+        if start and start.transform.vectors is not None:
+            field = start.deformation(grid).to(self.device)
+        else:
+            first = replace(deformation, refinement=None)(working)
+            (field, grid), points = first.field(), first.points
+        halves = deformation.halves(steering.pulled(field, grid, affine))
+        if steering.labels and self.refinement:
+            labeled = labeled[0], labeled[1].moved(np.linalg.inv(affine))
+            longer, working.features = steering.with_labels(self.refinement, working.features, labeled, working.grid)
+            deformation = replace(deformation, refinement=longer, restraint=None)
+        result = deformation.refined(working, halves, halves)._replace(points=points)
+        field, grid = result.field()
+        return steering.pulled(field, grid, affine), grid, result
 
 
 def _without_organs(volume: Volume) -> Volume:
     return replace(volume, organs=volume.organs and replace(volume.organs, image=volume.organs.image * 0))
-
-
-def _stack(volumes: Sequence[Volume], grid: Grid) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The pair, its masks and its organs on one grid, as a network takes them."""
-    pair, masks = (torch.cat(parts, dim=1) for parts in zip(*(one.resampled(grid) for one in volumes), strict=True))
-    return match_intensities(pair, masks), masks, [one.organs.resampled(grid)[0] for one in volumes if one.organs]

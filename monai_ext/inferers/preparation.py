@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from monai_ext.errors import InputError
-from monai_ext.fields import resize, shrunk_shape
+from monai_ext.fields import resize
+from monai_ext.fields.gaps import fill_gaps
 from monai_ext.geometry import Scan, Volume
 
 _MAX_VOXELS = 8_000_000
 _BELOW_AIR = -1500
 """CT scanners pad their round field of view with one value, such as -2048 or -3024."""
 _SAMPLES = 100_000
+_LEAST_FILL = 0.02
 
 
 def prepare_volume(
@@ -30,6 +32,7 @@ def prepare_volume(
     `window` gives the values that become 0 and 1, such as Hounsfield units; without it, percentiles do.
     """
     usable = _usable_voxels(scan, mask)
+    stored = scan.array
     if window is not None:
         scan = clip_to_window(scan, window)
     box = _content_box(scan.array, usable)
@@ -42,7 +45,9 @@ def prepare_volume(
 
     shape = grid.shape_at((grid.volume / _MAX_VOXELS) ** (1 / 3))
     image, weight = (resize(part, shape).to(device).contiguous() for part in (image, weight))
-    return Volume(image if usable.all() else _fill_gaps(image, weight), weight, grid.resized(shape))
+    fill = _constant_fill(stored[box], usable)
+    fill = None if fill is None else resize(fill, shape).to(device).contiguous()
+    return Volume(image if usable.all() else fill_gaps(image, weight), weight, grid.resized(shape), fill=fill)
 
 
 def clip_to_window(scan: Scan, window: Sequence[float]) -> Scan:
@@ -112,12 +117,26 @@ def _is_flat(values: np.ndarray, usable: np.ndarray) -> bool:
     return True
 
 
-def _fill_gaps(weighted: Tensor, weight: Tensor) -> Tensor:
-    """Continue an image, given as `image * weight`, smoothly into its gaps, so that their outline is not an edge."""
-    shape = weighted.shape[2:]
-    if max(shape) <= 2:
-        return weighted + (1 - weight) * weighted.sum() / weight.sum()
-    coarse = shrunk_shape(shape, 2)
-    coarse_weight = resize(weight, coarse)
-    boost = 1 / coarse_weight.clamp(min=0.25)
-    return weighted + (1 - weight) * resize(_fill_gaps(resize(weighted, coarse) * boost, coarse_weight * boost), shape)
+def _constant_fill(values: np.ndarray, usable: np.ndarray) -> Tensor | None:
+    """Return `(1, 1, I, J, K)`: the solid regions of the commonest value and their rim, if there is much of them."""
+    lattice = (slice(None, None, max(1, int((values.size / _SAMPLES) ** (1 / 3)) + 1)),) * 3
+    levels, counts = np.unique(values[lattice][usable[lattice]], return_counts=True)
+    if not len(counts) or counts.max() < _LEAST_FILL * counts.sum():
+        return None
+    other = (values != levels[counts.argmax()]) & usable
+    # Flat patches count too, as where a cylinder touches the scan's faces.
+    along = _grown(other, [0])
+    solid = ~(_grown(along, [1]) & _grown(along, [2]) & _grown(other, [1, 2])) & usable
+    if not _LEAST_FILL < np.count_nonzero(solid) / np.count_nonzero(usable) < 1:
+        return None
+    return torch.from_numpy(_grown(_grown(solid))).float()[None, None]
+
+
+def _grown(region: np.ndarray, axes: Sequence[int] = (0, 1, 2)) -> np.ndarray:
+    """By one voxel along each axis; SciPy's dilation takes twenty times as long."""
+    for axis in axes:
+        before, region = np.moveaxis(region, axis, 0), region.copy(order="K")
+        after = np.moveaxis(region, axis, 0)
+        after[1:] |= before[:-1]
+        after[:-1] |= before[1:]
+    return region

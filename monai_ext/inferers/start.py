@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from monai_ext.errors import InputError
-from monai_ext.fields import map_vectors, sample
+from monai_ext.fields import clamp_inside, map_vectors, sample
 from monai_ext.geometry import RAS_TO_LPS, Grid, Scan, SpatialTransform
 from monai_ext.io import Displacement
 
@@ -46,8 +45,7 @@ class Start:
     def deformation(self, grid: Grid) -> Tensor:
         """Return `(1, 3, *grid.shape)` in its voxels: what comes before `matrix`. The field's edge continues."""
         own = self.transform.fixed_grid
-        places = grid.positions_in(own)
-        places = torch.stack([places[:, axis].clamp(0, size - 1) for axis, size in enumerate(own.shape)], dim=1)
+        places = clamp_inside(grid.positions_in(own), own.shape)
         back = places.new_tensor(own.moved(np.linalg.inv(self.matrix)).index_map(own))
         reached = map_vectors(back, places + sample(self.transform.field, places)) + back[:3, 3, None, None, None]
         return map_vectors(places.new_tensor(own.index_map(grid)), reached - places)

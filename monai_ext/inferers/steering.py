@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from monai_ext.data import PairInputs
 from monai_ext.errors import InputError
-from monai_ext.fields import compose, resize_field, sample, shrunk_shape, smooth, unfold, voxel_grid
+from monai_ext.fields import compose, sample, smooth, unfold, voxel_grid
 from monai_ext.fields.device import full_precision
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.geometry import RAS_TO_LPS, Grid, Scan, Volume, WorkingGrid
@@ -69,30 +70,27 @@ class Steering:
         return np.asarray(from_matvec(linear, moving.mean(0) - linear @ fixed.mean(0)))
 
     def with_labels(
-        self, refinement: Refinement, features: list[Pyramid], volumes: list[Volume], grid: Grid
+        self, refinement: Refinement, features: list[Pyramid], volumes: Sequence[Volume], grid: Grid
     ) -> tuple[Refinement, list[Pyramid]]:
         """A refinement that starts coarser, and features that include the `labeled` volumes' labels."""
         if self.labels is None:
             return refinement, features
         labels = [volume.organs.resampled(grid)[0] * _LABEL_WEIGHT for volume in volumes if volume.organs]
-        longer = Refinement([*_LABEL_STAGES, *refinement.stages], refinement.control_spacing)
+        longer = replace(refinement, stages=[*_LABEL_STAGES, *refinement.stages])
         return longer, [Pyramid(torch.cat([own.volume, more], 1)) for own, more in zip(features, labels, strict=True)]
 
     def pulled(self, field: Tensor, grid: Grid, affine: np.ndarray) -> Tensor:
         """Bend a `(1, 3, I, J, K)` field in voxels of `grid` until it, followed by `affine`, joins the landmarks."""
         if self.landmarks is None:
             return field
-        coarse = grid.resized(shrunk_shape(grid.shape, 2))
         places, targets = (
             field.new_tensor(apply_affine(np.linalg.inv(RAS_TO_LPS @ one.affine), points))
-            for one, points in zip((coarse, coarse.moved(affine)), self.landmarks, strict=True)
+            for one, points in zip((grid, grid.moved(affine)), self.landmarks, strict=True)
         )
-        control = resize_field(field, coarse.shape)
         for _ in range(_LANDMARK_ROUNDS):
-            reached = places + sample(control, places.t()[None])[0].t()
-            control = compose(_smooth_step(reached, targets - reached, coarse.shape), control)
-        change = unfold(control) - resize_field(field, coarse.shape)
-        return field + resize_field(change, grid.shape)
+            reached = places + sample(field, places.t()[None])[0].t()
+            field = compose(_smooth_step(reached, targets - reached, grid.shape), field)
+        return unfold(field)
 
 
 def _one_hot(labels: Scan, ids: np.ndarray, volume: Volume) -> Volume:

@@ -4,7 +4,13 @@ from monai_ext.networks.base import RegistrationNet
 from monai_ext.networks.collaborative import CollaborativeDictionary
 from monai_ext.networks.contrast import ContrastGate
 from monai_ext.networks.cost_volume import CostVolume
-from monai_ext.networks.features import ConcatFeatures, GradientFeatures, IntensityFeatures, MINDFeatures
+from monai_ext.networks.features import (
+    ConcatFeatures,
+    GradientFeatures,
+    IntensityFeatures,
+    LocalContrastFeatures,
+    MINDFeatures,
+)
 from monai_ext.networks.foerstner import FoerstnerPoints
 from monai_ext.networks.graph import GraphRegNet
 from monai_ext.networks.hico import HiCoNet
@@ -31,6 +37,7 @@ __all__ = [
     "HiCoNet",
     "IntensityFeatures",
     "KernelInterpolation",
+    "LocalContrastFeatures",
     "MINDFeatures",
     "MatchingLevel",
     "MeanFieldMRF",

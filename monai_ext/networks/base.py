@@ -9,8 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from monai_ext.fields import resize, shrunk_shape, smooth
+from monai_ext.fields import resize, resize_field, shrunk_shape, smooth
 from monai_ext.fields.correlation import masked_correlation
+from monai_ext.fields.halves import Halves
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.fields.table import cat_channels_last
 
@@ -22,11 +23,13 @@ class Match(NamedTuple):
         field: `(B, 3, I, J, K)` in voxels, fixed to moving.
         points: any `(B, 3, N)` driving points behind it, in voxels.
         penalty: any loss of the network's own, such as for quantization.
+        disagreement: `(B,)`: how far any match from moving to fixed differs from it, in voxels of its own level.
     """
 
     field: Tensor
     points: Tensor | None = None
     penalty: Tensor | None = None
+    disagreement: Tensor | None = None
 
 
 class RegistrationNet(nn.Module, ABC):
@@ -75,6 +78,13 @@ class RegistrationNet(nn.Module, ABC):
     ) -> Match:
         """As `forward`. What `find_organs` or `extract_features` has already given is not computed again."""
 
+    def meet(
+        self, pair: Tensor, masks: Tensor, organs: Sequence[Tensor] = (), features: Sequence[Pyramid] = ()
+    ) -> tuple[Halves, Match]:
+        """As `match`, as two halves at half resolution. Of the `Match`, only the points and the disagreement count."""
+        match = self.match(pair, masks, organs, features)
+        return Halves.split(resize_field(match.field, shrunk_shape(pair.shape[2:], 2))), match
+
     def find_organs(self, images: Tensor, masks: Tensor) -> list[Tensor]:
         """Return `(B, C, I, J, K)` organ probabilities for each channel of `images`; nothing without `anatomy`."""
         return [self.anatomy(image)[:, 1:] for image in (images * masks).split(1, dim=1)] if self.anatomy else []
@@ -84,7 +94,9 @@ class RegistrationNet(nn.Module, ABC):
         sides = [self.features(image) for image in pair.split(1, dim=1)]
         if self.gate is not None:
             weights = self.gate(pair, *sides, masks)
-            sides = [own * weights for own in sides]
+            sides = [
+                own * weights if own.requires_grad or weights.requires_grad else own.mul_(weights) for own in sides
+            ]
         if self.anatomy is None:
             return sides
         weight: Tensor | float = self.anatomy_weight

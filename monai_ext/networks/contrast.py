@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monai_ext.fields import resize, shrunk_shape
-from monai_ext.fields.correlation import masked_correlation
+from monai_ext.fields.correlation import masked_correlation, ramp
 
 _BINS = 16
 _STRAIGHT = (0.55, 0.75)
@@ -49,9 +49,9 @@ class ContrastGate(nn.Module):
         first, second = (_pooled(features)[:, : self.invariant_channels] for features in (fixed, moving))
         structure = masked_correlation(first, second, overlap)
 
-        signed = _ramp(brightness / structure.clamp(min=0.1), *self.relative)
-        intensity = signed * _ramp(structure, *self.absolute)
-        intensity = intensity * _ramp(_straightness(pair, masks), *_STRAIGHT)
+        signed = ramp(brightness / structure.clamp(min=0.1), *self.relative)
+        intensity = signed * ramp(structure, *self.absolute)
+        intensity = intensity * ramp(_straightness(pair, masks), *_STRAIGHT)
         signed_channels = fixed.shape[1] - self.invariant_channels - self.intensity_channels
         weights = [torch.ones_like(signed)] * self.invariant_channels + [signed] * signed_channels
         return torch.stack(weights + [intensity] * self.intensity_channels, dim=1)[:, :, None, None, None]
@@ -74,7 +74,3 @@ def _straightness(pair: Tensor, masks: Tensor) -> Tensor:
 
 def _pooled(volume: Tensor) -> Tensor:
     return resize(volume, shrunk_shape(volume.shape[2:], 4))
-
-
-def _ramp(value: Tensor, low: float, high: float) -> Tensor:
-    return ((value - low) / (high - low)).clamp(0, 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from monai_ext.fields import voxel_grid
+from monai_ext.fields import clamp_inside, voxel_grid
 from monai_ext.fields.correlation import masked_mean
 from monai_ext.fields.device import chunk_elements
 from monai_ext.fields.patch_search import correlate
@@ -57,7 +57,7 @@ class CostVolume(nn.Module):
         patches = VoxelTable(torch.cat(fixed_terms, dim=1) * (fixed_mask / typical), margin=near)
         windows = VoxelTable(torch.cat(moving_terms, dim=1) * moving_mask, margin=far)
 
-        centers = torch.stack([positions[:, axis].clamp(0, size - 1) for axis, size in enumerate(fixed.shape[2:])], 1)
+        centers = clamp_inside(positions, fixed.shape[2:])
         in_patch, in_window = (self._cube(size, fixed.device) for size in (self.patch_size, self.window_size))
         per_point = len(fixed) * self.window_size**3 * windows.rows.shape[1]
         # The backward pass of each chunk fills a gradient as large as the whole table.

@@ -70,6 +70,21 @@ class GradientFeatures(nn.Module):
         return gradient * _above_noise(smooth(gradient.square().sum(1, keepdim=True), self.sigma)).rsqrt()
 
 
+class LocalContrastFeatures(nn.Module):
+    """Each voxel relative to the mean and the deviation within about `sigma` voxels: one channel, blind to shading."""
+
+    out_channels = 1
+
+    def __init__(self, sigma: float = 2.0, noise: float = 0.05) -> None:
+        super().__init__()
+        self.sigma = sigma
+        self.noise = noise
+
+    def forward(self, image: Tensor) -> Tensor:
+        detail = image - smooth(image, self.sigma)
+        return detail * _above_noise(smooth(detail.square(), self.sigma), self.noise).rsqrt()
+
+
 class ConcatFeatures(nn.Module):
     """Several feature modules side by side, each multiplied by its weight."""
 

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from monai_ext.fields import compose, integrate, is_inside, resize, resize_field, shrunk_shape, voxel_grid
+from monai_ext.fields import compose, integrate, is_inside, resize, resize_field, sample, shrunk_shape, voxel_grid
+from monai_ext.fields.correlation import masked_mean
+from monai_ext.fields.halves import Halves
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.fields.table import VoxelTable, cat_channels_last
 from monai_ext.networks.base import Match, RegistrationNet
@@ -49,7 +51,9 @@ class MatchingLevel(nn.Module):
         if not self.symmetric:
             return forward
         backward = self._one_way(pair.flip(1), moving, fixed, masks.flip(1))
-        return Match((forward.field - backward.field) / 2, forward.points)
+        gap = (forward.field + backward.field).detach().square().sum(1, keepdim=True).sqrt()
+        disagreement = masked_mean(gap, masks.prod(1, keepdim=True)).flatten()
+        return Match((forward.field - backward.field) / 2, forward.points, disagreement=disagreement)
 
     def _one_way(self, pair: Tensor, fixed: Tensor, moving: Tensor, masks: Tensor) -> Match:
         points = self.points(pair, fixed, moving)
@@ -89,26 +93,49 @@ class ProbabilisticRegistrationNet(RegistrationNet):
     def match(
         self, pair: Tensor, masks: Tensor, organs: Sequence[Tensor] = (), features: Sequence[Pyramid] = ()
     ) -> Match:
+        return self._search(pair, masks, organs, features, midway=False)[1]
+
+    def meet(
+        self, pair: Tensor, masks: Tensor, organs: Sequence[Tensor] = (), features: Sequence[Pyramid] = ()
+    ) -> tuple[Halves, Match]:
+        """Symmetric levels move both images, by half each."""
+        if not all(level.symmetric for level in self.levels):
+            return super().meet(pair, masks, organs, features)
+        return self._search(pair, masks, organs, features, midway=True)
+
+    def _search(
+        self, pair: Tensor, masks: Tensor, organs: Sequence[Tensor], features: Sequence[Pyramid], midway: bool
+    ) -> tuple[Halves, Match]:
         finest = shrunk_shape(pair.shape[2:], min(self.downsamples))
         features = features or [Pyramid(own) for own in self.extract_features(pair, masks, organs)]
-        fixed_side, moving_side = (
+        sides = [
             cat_channels_last(
                 [resize(pair[:, side, None], finest), resize(masks[:, side, None], finest), own.at(finest)]
             )
             for side, own in enumerate(features)
-        )
-        field = None
-        for level, downsample in zip(self.levels, self.downsamples, strict=True):
+        ]
+        fields, shares = list(Halves.still(finest, pair)), (-0.5, 0.5) if midway else (0, 1)
+        for number, (level, downsample) in enumerate(zip(self.levels, self.downsamples, strict=True)):
             shape = shrunk_shape(pair.shape[2:], downsample)
-            here = resize(fixed_side, shape)
-            there = resize(moving_side if field is None else _warped(moving_side, field), shape)
+            here, there = (
+                resize(_warped(side, field) if number and share else side, shape)
+                for side, field, share in zip(sides, fields, shares, strict=True)
+            )
             level_pair, level_masks = (torch.stack([here[:, part], there[:, part]], dim=1) for part in (0, 1))
-            velocity, points, _ = level(level_pair, here[:, 2:], there[:, 2:], level_masks)
-            step = resize_field(integrate(velocity, self.integration_steps), finest)
-            field = step if field is None else compose(field, step)
-        assert field is not None
-        along_axes = [(points[:, axis] + 0.5) * (size / shape[axis]) - 0.5 for axis, size in enumerate(pair.shape[2:])]
-        return Match(resize_field(field, pair.shape[2:]), torch.stack(along_axes, dim=1))
+            velocity, points, _, disagreement = level(level_pair, here[:, 2:], there[:, 2:], level_masks)
+            for side, share in enumerate(shares):
+                if share:
+                    step = resize_field(integrate(velocity * share, self.integration_steps), finest)
+                    fields[side] = compose(fields[side], step) if number else step
+        points = _rescaled(points, shape, finest)
+        points = _rescaled(points + sample(fields[0], points) if midway else points, finest, pair.shape[2:])
+        field = fields[1] - fields[0] if midway else resize_field(fields[1], pair.shape[2:])
+        return Halves(*fields), Match(field, points, None, disagreement)
+
+
+def _rescaled(points: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
+    """`(B, 3, N)` positions in voxels of another grid over the same extent."""
+    return torch.stack([(points[:, axis] + 0.5) * (new[axis] / old[axis]) - 0.5 for axis in range(3)], dim=1)
 
 
 def _warped(side: Tensor, field: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +12,11 @@ import nibabel
 import numpy as np
 from torch import Tensor
 
-from monai_ext.geometry import Grid, Scan, Volume
+from monai_ext.geometry import Grid, Scan, SpatialTransform, Volume
 from monai_ext.geometry.resampling import along_axes
 from monai_ext.io import Displacement
 from monai_ext.metrics.deformation import determinant_map
+from monai_ext.results.evidence import Evidence
 from monai_ext.results.uncertainty import error_map
 from monai_ext.results.verdict import find_doubts
 from monai_ext.results.warped_pair import WarpedPair
@@ -30,6 +32,8 @@ class Registration:
         displacement: the transform, on the fixed scan's grid; to invert, compose or export.
         volumes: both scans as the pipeline prepared them.
         driving_points: `(N, 3)` in LPS millimeters: where the network searched, if it is of that kind.
+        evidence: what was learned while choosing how to register the pair.
+        close_up: registers again around a small box of the moving scan, and gives the way from there to the fixed one.
     """
 
     fixed: Scan
@@ -37,6 +41,8 @@ class Registration:
     displacement: Displacement
     volumes: tuple[Volume, Volume]
     driving_points: np.ndarray | None = None
+    evidence: Evidence | None = None
+    close_up: Callable[[Grid], SpatialTransform] | None = None
 
     @property
     def field(self) -> Tensor:
@@ -100,6 +106,10 @@ class Registration:
         errors, grid = self.error_map
         return along_axes(errors.cpu(), grid, self.fixed.grid.transposed())[0, 0].numpy().T
 
+    def notes(self) -> list[str]:
+        """Where the result overrules the headers, in plain words."""
+        return self.evidence.notes() if self.evidence else []
+
     def doubts(self) -> list[str]:
         """The reasons, in plain words, not to trust this result; none if it looks right."""
-        return find_doubts(self.warped_pair)
+        return find_doubts(self.warped_pair, self.evidence)

@@ -11,33 +11,36 @@ from monai_ext.geometry import Scan
 from monai_ext.metrics import deformation_metrics, overlap_metrics, similarity_metrics
 from monai_ext.metrics.regions import label_regions
 from monai_ext.results.registration import Registration
-from monai_ext.results.volume_change import volume_changes
+from monai_ext.results.verdict import doubts_from_truth
+from monai_ext.results.volume_change import close_ups, volume_changes
 from monai_ext.results.warped_pair import WarpedPair
 
 
 def score_registration(registration: Registration, inputs: PairInputs) -> tuple[dict[str, Any], Scan | None]:
     """Return the metrics, and the warped moving labels if there are any."""
-    doubts, determinant = registration.doubts(), registration.determinant()
+    determinant = registration.determinant()
     metrics: dict[str, Any] = {
-        "verdict": "doubtful" if doubts else "plausible",
-        "doubts": doubts,
+        "notes": registration.notes(),
+        "turn_degrees": registration.evidence.turn_degrees if registration.evidence else None,
         "similarity": score_similarity(registration.warped_pair),
         **deformation_metrics(determinant),
     }
     if inputs.landmarks:
         metrics["landmarks"] = score_landmarks(registration, *inputs.landmarks)
-    if inputs.moving_label is None:
-        return metrics, None
-    warped = Scan(registration.warp_labels(inputs.moving_label), inputs.fixed.grid, "warped labels")
-    metrics["volume_change"] = volume_changes(inputs.moving_label, warped, determinant)
-    if inputs.fixed_label:
-        metrics["overlap"] = score_labels(inputs.fixed_label, inputs.moving_label, warped)
-    return metrics, warped
+    warped = None
+    if inputs.moving_label:
+        warped = Scan(registration.warp_labels(inputs.moving_label), inputs.fixed.grid, "warped labels")
+        bodies = close_ups(registration, inputs.moving_label)
+        metrics["volume_change"] = volume_changes(inputs.moving_label, warped, determinant, bodies, inputs.fixed_label)
+        if inputs.fixed_label:
+            metrics["overlap"] = score_labels(inputs.fixed_label, inputs.moving_label, warped)
+    doubts = registration.doubts() + doubts_from_truth(metrics, float(inputs.fixed.grid.spacing.max()))
+    return {"verdict": "doubtful" if doubts else "plausible", "doubts": doubts} | metrics, warped
 
 
 def as_row(metrics: dict[str, Any]) -> dict[str, Any]:
     """The metrics as one row of a table."""
-    row = {"verdict": metrics["verdict"]}
+    row = {"verdict": metrics["verdict"], "note": " ".join(metrics["doubts"] + metrics.get("notes", []))}
     for group in ("overlap", "landmarks", "similarity"):
         for stage, suffix in (("after", ""), ("before", "_before")):
             scores = metrics.get(group, {}).get(stage, {})

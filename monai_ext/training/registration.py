@@ -50,7 +50,7 @@ class RegistrationObjective(nn.Module):
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         pair, masks, classes = batch["pair"], batch["masks"], batch["classes"]
-        field, _, penalty = self.network.match(pair, masks)
+        field, _, penalty, _ = self.network.match(pair, masks)
         positions = voxel_grid(field.shape[2:], field.device) + field
         fixed, warped = pair[:, :1], sample(pair[:, 1:], positions)
         # Detached, or leaving the overlap would be a way to lower the loss.

@@ -26,6 +26,13 @@ _MEASURES = (
     ("similarity", "lncc", "Local correlation", 3),
     ("similarity", "nmi", "Normalized mutual information", 3),
 )
+_VOLUMES = {
+    "moving_ml": "Moving, ml",
+    "change_ml": "Change, ml",
+    "change_percent": "Change, %",
+    "fixed_ml": "Fixed outline, ml",
+    "outlined_change_percent": "Change by the outlines, %",
+}
 
 
 def write_report(
@@ -42,6 +49,7 @@ def write_report(
     body = (
         f"<h1>{names}</h1><div class='verdict {metrics['verdict']}'><b>Verdict: {metrics['verdict']}</b>"
         + (f"<ul>{doubts}</ul>" if doubts else ". No check failed, which is no proof: look at the pictures.")
+        + "".join(f"<p><b>Note:</b> {text(note)}</p>" for note in metrics.get("notes", []))
         + f"</div>{asset('viewer.html')}{_metric_tables(metrics)}"
         + f"<script id='data' type='application/json'>{_data(registration, fixed_label, moving_label, uncertainty)}"
         + f"</script><script>{asset('viewer.js')}</script>"
@@ -118,8 +126,8 @@ def _metric_tables(metrics: dict[str, Any]) -> str:
         scores = (
             metrics.get("overlap", {}).get(stage, {}).get("labels", {}).get(label, {}) for stage in ("before", "after")
         )
-        volumes = (number(change[key], 1) for key in ("moving_ml", "change_ml", "change_percent"))
+        volumes = (number(change.get(key), 2 if key.endswith("ml") else 1) for key in _VOLUMES)
         label_rows.append([label, *(number(one.get("dice"), 3) for one in scores), *volumes])
     if label_rows:
-        tables += table(["Label", "Dice before", "Dice after", "Moving, ml", "Change, ml", "Change, %"], label_rows)
+        tables += table(["Label", "Dice before", "Dice after", *_VOLUMES.values()], label_rows)
     return f"<div class='tables'>{tables}</div>"

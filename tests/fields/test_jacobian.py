@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from monai_ext.fields import affine_positions, jacobian_determinant, resize_field, unfold, voxel_grid
+from monai_ext.fields.simulation import growth_field
 from tests.helpers import smooth_noise
 
 
@@ -25,3 +26,8 @@ def test_unfold_changes_nothing_far_from_a_fold():
     repaired = unfold(field)
     assert jacobian_determinant(repaired).min() > 0
     assert torch.equal(repaired[:, :, 15:], field[:, :, 15:])
+
+
+def test_unfolding_leaves_a_truly_compressed_region_compressed():
+    field = growth_field((40, 40, 40), [1, 1, 1], (20, 20, 20), 9, 8.0)
+    assert jacobian_determinant(unfold(field, floor=0.3))[0, 0, 20, 20, 20] == pytest.approx(1 / 8, rel=0.3)

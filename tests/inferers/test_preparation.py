@@ -61,4 +61,12 @@ def test_noisy_air_is_left_out_of_the_working_grid(phantom):
 def test_an_inverted_and_remapped_image_gets_its_intensities_back(phantom):
     image = prepare_volume(phantom.moving).image
     pair = torch.cat([image, 1 - image.sqrt()], dim=1)
-    assert (match_intensities(pair, torch.ones_like(pair))[:, 1:] - image).abs().mean() < 0.01
+    assert (match_intensities(pair, torch.ones_like(pair), inverted=True)[:, 1:] - image).abs().mean() < 0.01
+
+
+def test_the_fill_around_a_cylinder_includes_the_slivers_at_its_faces(phantom):
+    i, j, _ = np.indices(phantom.moving.grid.shape)
+    outside = np.hypot(i - 23.5, j - 21.5) > 21
+    volume = prepare_volume(replace(phantom.moving, array=np.where(outside, -1000, phantom.moving.array)))
+    mask = Scan(volume.without_fill().mask[0, 0].numpy(), volume.grid, "").resampled(phantom.moving.grid)
+    assert mask[outside].max() == 0 and mask[12:36, 12:32].min() == 1

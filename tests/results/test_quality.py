@@ -7,11 +7,12 @@ from scipy.stats import spearmanr
 
 from monai_ext import Registrar
 from monai_ext.data import PairInputs
+from monai_ext.evaluation import EvaluationJob
 from monai_ext.fields import warp
 from monai_ext.fields.simulation import growth_field
 from monai_ext.geometry import Scan
 from monai_ext.results import score_registration
-from tests.helpers import DATA, needs_data, registration_of, smooth_noise
+from tests.helpers import DATA, moved, needs_data, registration_of, rigid, smooth_noise
 
 
 @pytest.fixture(scope="module")
@@ -82,3 +83,35 @@ def test_the_volume_change_of_a_known_growth(phantom, ratio):
 def test_a_prostate_registered_to_a_lung_is_flagged(bundle):
     files = DATA / "lung_pair/images/baseline.nii.gz", DATA / "prostate/scans/images/promise12_15.nii.gz"
     assert Registrar(bundle)(*files).doubts()
+
+
+def test_labels_and_landmarks_that_disagree_are_reasons(good, phantom):
+    labels = phantom.fixed_label, replace(phantom.moving_label, array=np.roll(phantom.moving_label.array, 20, axis=0))
+    pair = PairInputs(
+        phantom.fixed, phantom.moving, *labels, landmarks=(phantom.fixed_points, phantom.moving_points + 20)
+    )
+    metrics = score_registration(good, pair)[0]
+    assert metrics["verdict"] == "doubtful"
+    assert ["labels overlap poorly" in metrics["doubts"][0], "landmarks are" in metrics["doubts"][1]] == [True, True]
+
+
+def test_a_start_that_the_candidates_beat_is_doubted(registrar, phantom):
+    doubts = registrar(phantom.fixed, phantom.moving, initial=rigid((0, 0, 180))).doubts()
+    assert any("quite different position" in doubt for doubt in doubts)
+
+
+def test_a_field_that_crushes_the_tissue_is_doubted(good):
+    wave = 1.6 * torch.sin(torch.arange(good.field.shape[2]).float())[:, None, None] * torch.eye(3)[0].view(3, 1, 1, 1)
+    assert any("fourfold" in doubt for doubt in registration_of(good.fixed, good.moving, good.field + wave).doubts())
+
+
+def test_an_evaluation_shows_its_doubts(phantom, save, tmp_path, capsys):
+    save("a.nii", phantom.fixed), save("b.nii", moved(phantom.moving, np.diag([-1, 1, 1, 1])))
+    (tmp_path / "t.csv").write_text("fixed,moving\na.nii,b.nii")
+    EvaluationJob(tmp_path / "t.csv", tmp_path / "out").run_or_exit(Registrar().pipeline)
+    printed = capsys.readouterr().out
+    assert (
+        "Doubtful: 1 of 1" in printed
+        and "mirrored" in printed
+        and "mirrored" in (tmp_path / "out/pairs.csv").read_text()
+    )
