@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import itertools
 import json
 import shutil
 from fnmatch import fnmatch
@@ -22,9 +23,9 @@ from monai_ext.io.bundles import WEIGHTS
 STUDIES = {"driving_points": driving_points, "hico": hico}
 
 
-def share_anatomy(folder: Path, name: str) -> None:
-    """Every variant would train the same segmentation network, so a finished one is copied."""
-    finished, own = next(folder.glob("*/training/anatomy/history.csv"), None), folder / name / "training/anatomy"
+def share_anatomy(folder: Path, run: Path) -> None:
+    """Every variant of one seed would train the same segmentation network, so a finished one is copied."""
+    finished, own = next(folder.glob(f"*/{run.name}/training/anatomy/history.csv"), None), run / "training/anatomy"
     if finished and not own.exists():
         shutil.copytree(finished.parent, own)
         (own.parent / "settings.json").write_text('{"training_scans": []}')  # Marks a run that has yet to start.
@@ -45,6 +46,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=["*"], help="patterns of variants, such as 'unet-*-graph'")
     parser.add_argument("--scale", choices=("small", "paper"), default="small")
     parser.add_argument("--settings", type=json.loads, default={}, help="further overrides, as a JSON object")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--max_pairs", type=int, default=90)
     options = parser.parse_args()
     study, folder = STUDIES[options.study], options.output_dir
@@ -59,20 +61,21 @@ def main() -> None:
         parser.error(f"{folder} holds a study with other settings, so the training would not be equal")
     (folder / "study.json").write_text(shared)
 
-    for name in chosen:
-        if not (folder / name / WEIGHTS).exists():
-            share_anatomy(folder, name)
-            bundle = options.bundle or study.BUNDLE
-            monai_ext.train(bundle, options.training, folder / name, ["paper"], **settings | study.VARIANTS[name])
+    for seed, name in itertools.product(options.seeds, chosen):
+        if not ((run := folder / name / f"seed_{seed}") / WEIGHTS).exists():
+            share_anatomy(folder, run)
+            overrides = settings | study.VARIANTS[name] | {"seed": seed}
+            monai_ext.train(options.bundle or study.BUNDLE, options.training, run, ["paper"], **overrides)
         for testing in options.testing:
-            if not (scores := folder / name / f"scores_{testing.stem}").joinpath("summary.json").exists():
-                monai_ext.evaluate(folder / name, testing, scores, options.max_pairs)
+            if not (scores := run / f"scores_{testing.stem}").joinpath("summary.json").exists():
+                monai_ext.evaluate(run, testing, scores, options.max_pairs)
 
     results = {}
     for name in study.VARIANTS:
-        tables = [folder / name / f"scores_{testing.stem}" / "pairs.csv" for testing in options.testing]
-        if all(table.exists() for table in tables):
-            results[name] = Result(folder / name, [read_rows(table) for table in tables])
+        tables = [Path(f"scores_{testing.stem}", "pairs.csv") for testing in options.testing]
+        runs = [run for run in sorted(folder.glob(f"{name}/seed_*")) if all((run / one).exists() for one in tables)]
+        if runs:
+            results[name] = Result(runs, [[read_rows(run / table) for run in runs] for table in tables])
     report = study.report(results, options.testing, folder)
     (folder / "results.md").write_text(report, encoding="utf-8")
     print(report)

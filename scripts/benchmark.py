@@ -6,6 +6,7 @@ SimpleITK scores each result from the saved field alone. Needs `pip install ".[b
 from __future__ import annotations
 
 import argparse
+import csv
 import json
 import tempfile
 import time
@@ -21,6 +22,8 @@ from monai_ext.metrics import deformation_metrics
 
 PAIR_COUNTS = {"abdomen_ct": 10, "abdomen_mr": 8, "prostate": 12}
 ROWS = [f"{cohort}/{form}" for form in ("aligned", "scans") for cohort in PAIR_COUNTS] + ["follow_up", "lung"]
+TASKS = {"heart": "heart", "liver": "liver", "breathing_lung": "lung", "brain": "brain", "mr_to_ct": "abdomen_mr_ct"}
+"""Rows that a folder's `pairs.csv` lists."""
 ANATOMY: dict[str, str | tuple[str, ...]] = {
     "abdomen_ct": "abdomen_ct",
     "abdomen_mr": "abdomen_mr",
@@ -30,11 +33,12 @@ ANATOMY: dict[str, str | tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class Case:
-    """A pair of images, with `(N, 6)` fixed and moving landmarks or else with labels in a folder beside them."""
+    """A pair of images, with `(N, 6)` fixed and moving landmarks or else with `labels`, by default beside them."""
 
     fixed: Path
     moving: Path
     landmarks: np.ndarray | None = None
+    labels: tuple[Path, Path] | None = None
 
 
 def cases(data: Path, row: str, split: str) -> Iterator[Case]:
@@ -44,7 +48,16 @@ def cases(data: Path, row: str, split: str) -> Iterator[Case]:
     def subjects(cohort: str) -> list[str]:
         return json.loads((data / cohort / "split.json").read_text())[split]
 
-    if row == "lung":
+    if row in TASKS:
+        with (data / TASKS[row] / "pairs.csv").open(newline="") as file:
+            pairs = [{key: data / TASKS[row] / name for key, name in line.items()} for line in csv.DictReader(file)]
+        for pair in pairs[: 2 if row == "brain" else None]:
+            if "fixed_label" in pair:
+                yield Case(pair["fixed"], pair["moving"], labels=(pair["fixed_label"], pair["moving_label"]))
+            else:
+                points = [table(pair[f"{side}_landmarks"]) for side in ("fixed", "moving")]
+                yield Case(pair["fixed"], pair["moving"], np.hstack(points))
+    elif row == "lung":
         visits = ("baseline", "followup")
         fixed, moving = (data / f"lung_pair/images/{visit}.nii.gz" for visit in visits)
         yield Case(fixed, moving, np.hstack([table(data / f"lung_pair/landmarks/{v}.csv")[:, :3] for v in visits]))
@@ -67,8 +80,8 @@ def accuracy(case: Case, field: Path) -> float:
     if case.landmarks is not None:
         mapped = [transform.TransformPoint(point) for point in case.landmarks[:, :3].tolist()]
         return float(np.linalg.norm(mapped - case.landmarks[:, 3:], axis=1).mean())
-    paths = (image.parent.with_name("labels") / image.name for image in (case.fixed, case.moving))
-    fixed, moving = (sitk.ReadImage(path, sitk.sitkUInt8) for path in paths)
+    paths = case.labels or (image.parent.with_name("labels") / image.name for image in (case.fixed, case.moving))
+    fixed, moving = (sitk.ReadImage(path, sitk.sitkUInt16) for path in paths)
     overlap = sitk.LabelOverlapMeasuresImageFilter()
     overlap.Execute(fixed, sitk.Resample(moving, fixed, transform, sitk.sitkNearestNeighbor))
     shared = np.intersect1d(sitk.GetArrayViewFromImage(fixed), sitk.GetArrayViewFromImage(moving))
@@ -114,7 +127,7 @@ def main() -> None:
     parser.add_argument("--bundle", default="general")
     parser.add_argument("--device")
     parser.add_argument("--split", default="validation")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, help="by default, those of the bundle's anatomy")
+    parser.add_argument("--rows", nargs="+", choices=[*ROWS, *TASKS], help="by default, those of the bundle's anatomy")
     parser.add_argument("--greedy", action="store_true", help="run greedy too, on the pairs that share a grid")
     parser.add_argument("--settings", type=json.loads, default={}, help='such as {"refine": false}')
     options = parser.parse_args()

@@ -113,7 +113,7 @@ def growth(data: Path) -> Iterator[str]:
                 radius, labels = 5.0, replace(labels, array=(distance < 5).astype(np.uint8))
                 scan = replace(scan, array=scan.array * (1 - 0.6 * np.clip(0.5 + (5 - distance) / 1.25, 0, 1)))
             field = growth_field(
-                scan.grid.shape, scan.grid.spacing.tolist(), center.tolist(), radius * ratio ** (1 / 3), ratio
+                scan.grid.shape, scan.grid.spacing.tolist(), (center - 1.3).tolist(), radius * ratio ** (1 / 3), ratio
             )
             values = Displacement(field + 1.3, scan.grid).warp_image(scan)
             later = replace(scan, array=values + rng.normal(0, 0.04 * level, values.shape) * (values != 0))

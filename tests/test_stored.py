@@ -1,5 +1,6 @@
 """What release 0.2.0 wrote. These folders are never regenerated: a change that breaks them needs a migration."""
 
+import json
 import shutil
 
 import pytest
@@ -62,3 +63,17 @@ def test_a_trained_bundle_runs_its_own_configs_through_monai(table, cohort, tmp_
     settings = {"dataset_dir": str(cohort), "output_dir": str(tmp_path / "run"), "finetune": True, "max_epochs": 1}
     bundle_run("training", config_file=configs(bundle, "train"), **settings)
     assert (tmp_path / "run/models/model.pt").is_file()
+
+
+def test_an_unfinished_run_keeps_its_settings_when_the_bundle_has_changed(stored, cohort, tmp_path):
+    run, bundle = (
+        stored("release_0.2/unfinished_run"),
+        shutil.copytree(ROOT / "bundles/prostate_mr", tmp_path / "newer"),
+    )
+    settings, file = run / "training/settings.json", bundle / "configs/train.json"
+    settings.write_text(settings.read_text().replace("COHORT", str(cohort)))
+    file.write_text(json.dumps(read_json(file) | {"vanilla_codes": 32, "force_input": False}))
+    with pytest.raises(monai_ext.InputError, match=r"other values of .*max_epochs"):
+        train(bundle, cohort, run, **TINY["prostate_mr"] | {"max_epochs": 3})
+    assert len(train(bundle, cohort, run, **TINY["prostate_mr"] | {"max_epochs": 2})["network.vanilla.codes"]) == 256
+    assert Registrar(run).pipeline.network.force_input

@@ -67,7 +67,8 @@ class Contest:
         if best.score < self.preferences.clear:
             self._try_all()
         rivals = (one for one in self.tried if one.kind != "mirror" and self.trial.apart(one, best) > _ELSEWHERE_VOXELS)
-        return self._evidence(best, np.eye(4), max((one.score for one in rivals), default=None))
+        evidence = self._evidence(best, matrix, max((one.score for one in rivals), default=None))
+        return replace(evidence, turn_degrees=0.0, size=1.0)  # The user has overruled the headers, and knows it.
 
     def closest(self, matrices: list[np.ndarray]) -> np.ndarray:
         """After `decide`: of 4x4 matrices from fixed to moving, the one that matches best without any deformation."""
@@ -160,6 +161,7 @@ class Contest:
             same_contrast=abs(best.polarity) > best.likeness,
             inverted=-best.polarity > best.likeness,
             without_fill=best.without_fill,
+            headers_hold=bool(np.allclose(matrix, np.eye(4))),
         )
 
     def _best(self) -> Candidate:

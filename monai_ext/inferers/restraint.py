@@ -56,6 +56,8 @@ class Restraint:
             the heart's wall, can only show that more than this is explained,
         fit_weight: which then counts with this weight, unless the detail speaks against it.
         kinship: the detail's correlation at which predicted organs start to fade, and at which they are gone.
+        handicaps: two contrasts share little detail, and some of it by chance, so the free field starts this far
+            behind; by the second figure if the headers align them, as in one examination.
     """
 
     stages: Sequence[RefinementStage] = (
@@ -69,6 +71,7 @@ class Restraint:
     chance: float = 0.15
     fit_weight: float = 0.3
     kinship: Sequence[float] = (0.3, 0.45)
+    handicaps: Sequence[float] = (0.02, 0.08)
 
     def __call__(
         self, free: Halves, start: Halves, working: WorkingPair, midway: bool, stiffness: float = 1.0
@@ -79,25 +82,26 @@ class Restraint:
         free_sums = detail.sums(free)
         # On few voxels, as in a small mask, a lead has to be larger to mean anything.
         noise = 2 / (free_sums[:, 4].sum() + 1).sqrt()
+        handicap = 0.0 if working.evidence.same_contrast else self.handicaps[working.evidence.headers_hold]
         for stage in self.stages:
             fit = Refinement([stage.stiffened(stiffness)], stage.downsample)
             stiff = fit.improve(stiff, images, working.masks, midway, Held(torch.zeros_like(free_sums[:, :1])))
             stiff_sums = detail.sums(stiff)
-            loose, tight = _overall(free_sums) - noise, _overall(stiff_sums)
+            loose, tight = _overall(free_sums) - noise - handicap, _overall(stiff_sums)
             # Where the contrasts differ, one of them is new to the network, and its organs have to prove themselves.
             is_known = bool(working.organs) and working.evidence.same_contrast
             if loose > 1.5 * tight + self.gain / 2 or (is_known and tight < self.kinship[0] / 2):
                 return Earned(free, Held(), 1.0, float(loose.tanh()))  # Further stages could not catch up.
         trust = float(1 - ramp(tight.tanh(), *self.kinship))
         trust *= 1 if is_known else float(ramp(loose - tight, 0, self.gain / 2))
-        freedom = self._freedom(stiff_sums, free_sums, loose - tight - noise)
+        freedom = self._freedom(stiff_sums, free_sums, loose - tight - noise - handicap)
         freedom = smooth(freedom.clamp(min=trust if working.organs else 0), 1.5)
         need = ramp(tight + noise - _overall(detail.sums(start)), 0, self.gain)
         sides = zip(*(halves.resized(detail.half) for halves in (start, stiff, free)), strict=True)
         blend = Halves(*(still.lerp(tense, need).lerp(lax, freedom) for still, tense, lax in sides))
-        return Earned(
-            blend, Held(freedom, self.stiffness ** (2 - float(need))), trust, float(loose.maximum(tight).tanh())
-        )
+        # More stiffness would flatten a field that the user brought.
+        held = Held(freedom, self.stiffness ** (1 if start.to_moving.any() else 2 - float(need)))
+        return Earned(blend, held, trust, float(loose.maximum(tight).tanh()))
 
     def _freedom(self, stiff_sums: Tensor, free_sums: Tensor, overall_gain: Tensor) -> Tensor:
         stiff, free = (smooth(sums, self.reach / 2) for sums in (stiff_sums, free_sums))

@@ -1,6 +1,6 @@
 """Measures of how well a registration went."""
 
-from monai_ext.metrics.comparison import paired_tests, wasserstein2
+from monai_ext.metrics.comparison import paired_tests, subject_interval, wasserstein2
 from monai_ext.metrics.cumulative import DeformationMetric, LandmarkErrorMetric
 from monai_ext.metrics.deformation import deformation_metrics, hessian_norm
 from monai_ext.metrics.overlap import overlap_metrics
@@ -14,5 +14,6 @@ __all__ = [
     "overlap_metrics",
     "paired_tests",
     "similarity_metrics",
+    "subject_interval",
     "wasserstein2",
 ]

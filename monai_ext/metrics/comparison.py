@@ -31,3 +31,19 @@ def wasserstein2(first: np.ndarray, second: np.ndarray) -> float:
         raise ValueError(f"The point sets must be of one size, got {first.shape} and {second.shape}.")
     costs = cdist(first, second, "sqeuclidean")
     return float(np.sqrt(costs[linear_sum_assignment(costs)].mean()))
+
+
+def subject_interval(values: Sequence[float] | np.ndarray, pairs: Sequence[tuple[str, str]]) -> tuple[float, float]:
+    """The 95 % interval of the mean of a value for each pair of named scans, by leaving out one subject at a time.
+
+    Pairs that share a scan are not independent. Scans that are only ever paired with each other are one subject.
+    """
+    from scipy import stats
+
+    scans = {scan for pair in pairs for scan in pair}
+    without = {tuple(scan not in pair for pair in pairs) for scan in scans}
+    means = [np.asarray(values)[list(kept)].mean() for kept in without if any(kept)]
+    if len(means) < 2:
+        return -np.inf, np.inf
+    half = stats.t.ppf(0.975, len(means) - 1) * np.sqrt((len(means) - 1) * np.var(means))
+    return float(np.mean(values) - half), float(np.mean(values) + half)

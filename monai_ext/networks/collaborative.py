@@ -36,6 +36,7 @@ class CollaborativeDictionary(VectorQuantizer):
             raise ValueError(f"{count} codes need at least as many feature vectors, got {len(vectors)}.")
         clusters = KMeans(count, n_init=1, max_iter=30, random_state=seed).fit(vectors.numpy())
         self.codes.copy_(torch.from_numpy(clusters.cluster_centers_))
+        self.awaits_data = False
         return self
 
     def fit_network(

@@ -15,8 +15,8 @@ from monai_ext.fields.table import VoxelTable
 class CostVolume(nn.Module):
     """Squared feature distance between the patch at each point and the moving patch at each candidate displacement.
 
-    Costs are relative to the pair's typical mismatch: -1 is a perfect match and 0 is typical. A voxel outside either
-    mask or the volume costs 0, so it neither attracts nor repels. Points are processed in chunks of bounded memory.
+    Costs are in units of the pair's typical mismatch, and 0 is the mean over the search. A voxel outside either mask or
+    the volume costs 0 too, so it neither attracts nor repels. Points are processed in chunks of bounded memory.
 
     Args:
         radius: candidates reach this many steps each way along each axis.
@@ -50,8 +50,11 @@ class CostVolume(nn.Module):
         fixed, moving = fixed.float(), moving.float()
         fixed_mask, moving_mask = (torch.ones_like(fixed[:, :2]) if masks is None else masks).split(1, dim=1)
         typical = _typical_mismatch(fixed, moving, fixed_mask * moving_mask)
-        # |f - m|^2 - typical is a dot product of these extended features, so the search is a convolution.
-        fixed_terms = [-2 * fixed, fixed.square().sum(1, keepdim=True) - typical, torch.ones_like(fixed_mask)]
+        mean = _mean_mismatch(
+            fixed, moving, fixed_mask, moving_mask, (self.window_size - self.patch_size) * self.step / 2
+        )
+        # |f - m|^2 - mean is a dot product of these extended features, so the search is a convolution.
+        fixed_terms = [-2 * fixed, fixed.square().sum(1, keepdim=True) - mean, torch.ones_like(fixed_mask)]
         moving_terms = [moving, torch.ones_like(moving_mask), moving.square().sum(1, keepdim=True)]
         near, far = (size // 2 * self.step + 1 for size in (self.patch_size, self.window_size))
         patches = VoxelTable(torch.cat(fixed_terms, dim=1) * (fixed_mask / typical), margin=near)
@@ -76,3 +79,20 @@ def _typical_mismatch(fixed: Tensor, moving: Tensor, overlap: Tensor) -> Tensor:
     """The mean squared distance as the pair lies, but at least a fifth of what unrelated voxels would give."""
     unrelated = 2 * masked_mean((fixed - masked_mean(fixed, overlap)).square().sum(1, keepdim=True), overlap)
     return masked_mean((fixed - moving).square().sum(1, keepdim=True), overlap).maximum(0.2 * unrelated) + 1e-8
+
+
+def _mean_mismatch(fixed: Tensor, moving: Tensor, fixed_mask: Tensor, moving_mask: Tensor, reach: float) -> Tensor:
+    """The mean squared distance over a search of this `reach` in voxels, from four shifts of its usual length."""
+    shifts, sums, counts = [min(max(1, round(reach / 3**0.5)), size - 1) for size in fixed.shape[2:]], [], []
+    for signs in ((1, 1, 1), (1, -1, -1), (-1, 1, -1), (-1, -1, 1)):
+        here, there = (
+            [
+                slice(shift, None, 2) if side * sign < 0 else slice(0, -shift, 2)
+                for shift, sign in zip(shifts, signs, strict=True)
+            ]
+            for side in (1, -1)
+        )
+        overlap = fixed_mask[..., *here] * moving_mask[..., *there]
+        sums.append(((fixed[..., *here] - moving[..., *there]).square() * overlap).sum((1, 2, 3, 4), keepdim=True))
+        counts.append(overlap.sum((1, 2, 3, 4), keepdim=True))
+    return torch.stack(sums).sum(0) / (torch.stack(counts).sum(0) + 1e-8)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monai_ext.fields import shrunk_shape, smooth
-from monai_ext.networks.points import DrivingPoints
+from monai_ext.networks.points import DrivingPoints, farthest_points
 
 _CANDIDATES_PER_POINT = 4
 
@@ -53,13 +53,7 @@ class FoerstnerPoints(nn.Module):
         _, columns, depth = image.shape[2:]
         candidates = torch.stack([index // (columns * depth), index // depth % columns, index % depth], dim=1).float()
 
-        priority = torch.where(ranks >= 2, 1e8, 1.0)
-        chosen = [candidates[..., :1]]
-        distance = torch.full_like(priority, math.inf)
-        for _ in range(count - 1):
-            distance = distance.minimum((candidates - chosen[-1]).square().sum(1) * priority)
-            chosen.append(candidates.take_along_dim(distance.argmax(1)[:, None, None], dim=2))
-        return torch.cat(chosen, dim=2)
+        return farthest_points(candidates, torch.where(ranks >= 2, 1e8, 1.0), count)
 
 
 def foerstner_scores(image: Tensor, sigma: float = 1.4) -> Tensor:

@@ -27,6 +27,7 @@ class HiCoNet(nn.Module):
         ema: see `VectorQuantizer`.
         revive_below: see `VectorQuantizer`.
         in_channels: more than 2 if further maps follow the images.
+        output_scale: multiplies the last layer. A small one suits small motion; a large one learns sooner.
     """
 
     def __init__(
@@ -39,13 +40,14 @@ class HiCoNet(nn.Module):
         ema: bool = False,
         revive_below: float = 0.0,
         in_channels: int = 2,
+        output_scale: float = 0.125,
     ) -> None:
         super().__init__()
         if len(channels) != 4:
             raise ValueError(f"channels must give four widths, got {channels}.")
 
         def quantizer(kind: type[VectorQuantizer], codes: int, width: int) -> VectorQuantizer | None:
-            return kind(codes, width, ema=ema, revive_below=revive_below) if codes else None
+            return kind(codes, width, ema=ema, revive_below=revive_below, start_from_data=True) if codes else None
 
         first, second, third, deep = channels
         self.encoder = nn.ModuleList(map(_ResidualBlock, (in_channels, first, second, third), channels))
@@ -58,6 +60,7 @@ class HiCoNet(nn.Module):
         self.deep_to_skip = nn.ConvTranspose3d(deep, third, 2, stride=2, bias=False)
         inputs = (deep * (2 if collaborative_codes else 1), third, second)
         self.decoder = nn.ModuleList(map(_DecoderBlock, inputs, (third, second, first)))
+        self.output_scale = output_scale
         self.head = nn.Conv3d(first, 3, 3, padding=1)
         nn.init.normal_(self.head.weight, std=1e-3)
         self.head.bias = nn.Parameter(torch.zeros(3))
@@ -96,8 +99,7 @@ class HiCoNet(nn.Module):
 
         for block in self.decoder:
             volume = block(volume, skips.pop())
-        # Unscaled, each step of Adam would move the whole field by most of a voxel.
-        return self.head(volume)[:, :, :rows, :columns, :depth].float().contiguous() / 8, loss
+        return self.head(volume)[:, :, :rows, :columns, :depth].float().contiguous() * self.output_scale, loss
 
 
 class _ResidualBlock(nn.Module):

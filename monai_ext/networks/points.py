@@ -57,3 +57,13 @@ class GridPoints(nn.Module):
         itself = torch.arange(index.shape[1], device=pair.device)[:, None]
         neighbors = torch.where(exists, (i * counts[1] + j) * counts[2] + k, itself)
         return DrivingPoints(positions, neighbors.expand(len(pair), -1, -1))
+
+
+def farthest_points(candidates: Tensor, weights: Tensor, count: int) -> Tensor:
+    """Return `(B, 3, count)` of `(B, 3, N)` candidates: the first, then each time the one whose squared distance from
+    those chosen, times its `(B, N)` weight, is the largest."""
+    chosen, distance = [candidates[..., :1]], torch.full_like(weights, torch.inf)
+    for _ in range(count - 1):
+        distance = distance.minimum((candidates - chosen[-1]).square().sum(1) * weights)
+        chosen.append(candidates.take_along_dim(distance.argmax(1)[:, None, None], dim=2))
+    return torch.cat(chosen, dim=2)

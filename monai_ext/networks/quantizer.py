@@ -30,6 +30,8 @@ class VectorQuantizer(nn.Module):
         ema: move each code to the running mean of its vectors, instead of by the gradient.
         revive_below: in training, a code used less than this share of an even turn becomes a vector of the batch.
         decay: of the running means, at each step.
+        start_from_data: the first batch in training gives the codes, unless they were loaded or fitted. Random codes
+            lie so far from all features that their loss drowns every other.
     """
 
     frequency: Tensor
@@ -43,6 +45,7 @@ class VectorQuantizer(nn.Module):
         ema: bool = False,
         revive_below: float = 0.0,
         decay: float = 0.97,
+        start_from_data: bool = False,
     ) -> None:
         super().__init__()
         if num_codes < 1 or channels < 1 or not 0 < decay < 1:
@@ -53,6 +56,8 @@ class VectorQuantizer(nn.Module):
         self.decay = decay
         self.codes = nn.Parameter(0.5 * torch.randn(num_codes, channels), requires_grad=not ema)
         self.register_buffer("frequency", torch.full((num_codes,), 1 / num_codes))
+        self.awaits_data = start_from_data
+        self.register_load_state_dict_post_hook(_keep_loaded_codes)
 
     def forward(self, features: Tensor) -> Quantized:
         if features.shape[1] != self.codes.shape[1]:
@@ -91,13 +96,16 @@ class VectorQuantizer(nn.Module):
 
     @torch.jit.unused
     def _revive(self, vectors: Tensor) -> None:
-        if not self.revive_below:
+        if not self.revive_below and not self.awaits_data:
             return
         count = len(self.codes)
         drawn = vectors[torch.randint(len(vectors), (count,), device=vectors.device)]
         drawn = drawn + 0.01 * vectors.std(correction=0) * torch.randn_like(drawn)  # Equal codes would stay equal.
         if dist.is_initialized():
             dist.broadcast(drawn, 0)
+        if self.awaits_data:
+            self.codes.data.copy_(drawn)
+            self.awaits_data = False
         is_dead = self.frequency * count < self.revive_below
         self.codes.data.copy_(torch.where(is_dead[:, None], drawn, self.codes.data))
         # Just enough time to be found, and too little to count as used.
@@ -116,3 +124,7 @@ class VectorQuantizer(nn.Module):
             self.codes.data.lerp_(
                 totals[:, 1:] / counts.clamp(min=1), shares / self.frequency[:, None].clamp(min=1e-20)
             )
+
+
+def _keep_loaded_codes(quantizer: VectorQuantizer, _: object) -> None:
+    quantizer.awaits_data = False

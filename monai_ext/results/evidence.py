@@ -19,6 +19,7 @@ class Evidence:
         same_contrast: whether edges agree in their sign, at least after an inversion.
         inverted: whether the moving scan's contrast was inverted.
         without_fill: whether regions of one value were taken as unscanned.
+        headers_hold: whether no start was better than the headers as they are.
         detail: the correlation of fine detail that had not been fitted.
         freedom: the share of the scan where a free deformation matched that detail better than a stiff one.
         disagreement: how far the search from fixed to moving and the one back differ, in voxels of its grid.
@@ -34,6 +35,7 @@ class Evidence:
     same_contrast: bool
     inverted: bool
     without_fill: bool
+    headers_hold: bool
     detail: float | None = None
     freedom: float | None = None
     disagreement: float | None = None

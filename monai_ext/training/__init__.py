@@ -4,6 +4,7 @@ from monai_ext.training.dictionary import DictionaryStage
 from monai_ext.training.job import TrainingJob, train
 from monai_ext.training.optimizer import OrthogonalAdam
 from monai_ext.training.pairs import PairSamples
+from monai_ext.training.placement import PlacementObjective
 from monai_ext.training.processes import join_processes, leave_processes
 from monai_ext.training.registration import RegistrationObjective
 from monai_ext.training.run_folder import RunFolder
@@ -17,6 +18,7 @@ __all__ = [
     "OrthogonalAdam",
     "PairSamples",
     "PatchSamples",
+    "PlacementObjective",
     "RegistrationObjective",
     "RunFolder",
     "SegmentationObjective",

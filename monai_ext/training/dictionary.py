@@ -40,4 +40,5 @@ class DictionaryStage:
             self.dictionary.fit_network(self.network, self.network.encoder.levels[-1], patches, self.samples.seed)
             write_checkpoint(path, codes)
         codes.copy_(idist.broadcast(codes))  # type: ignore[arg-type]
+        self.dictionary.awaits_data = False
         return True

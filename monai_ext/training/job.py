@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,9 @@ class TrainingJob:
         `config` declared this job, and goes into the bundle; by default it is the one that MONAI is running.
         """
         config, leads = config or workflow.running_config(), idist.get_rank() == 0
+        if own := self.folder.own_config(self.bundle_root, config):
+            print("The bundle's configs have changed; this run goes on with the settings that it began with.")
+            return str(ConfigParser(deepcopy(own)).get_parsed_content("job").run(own))
         samples = self.stages[-1].samples
         if len(samples.subjects) < 2:
             raise InputError("--dataset_dir is required, with at least two scans to train on")

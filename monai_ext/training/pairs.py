@@ -34,6 +34,8 @@ class PairSamples(Samples):
         simulated_share: of the samples, those that pair a scan with a simulated second visit.
         mixed_share: of the rest, those between different patients although visits or listed pairs exist.
         scored_pairs: at most how many a network is scored on.
+        misalignment: the deviation, in voxels along each axis, of the shift that is added to pairs joined by their
+            labels. In use, pre-alignment has no labels and leaves as much.
 
     The other arguments are those of `Samples`.
     """
@@ -53,6 +55,7 @@ class PairSamples(Samples):
         mixed_share: float = 0.0,
         scored_pairs: int = 6,
         seed: int = 0,
+        misalignment: float = 1.0,
     ) -> None:
         super().__init__(dataset, validation, spacing, shape, augmentation, seed)
         self.subjects, self.validation_subjects = (
@@ -65,6 +68,7 @@ class PairSamples(Samples):
         self.simulated_share = simulated_share
         self.mixed_share = mixed_share
         self.scored_pairs = scored_pairs
+        self.misalignment = misalignment
         if not natural_pairs(validation.data):
             self.validation_subjects = self.subjects
         self.classes = dataset.classes(UNLABELED) or validation.classes(UNLABELED)
@@ -84,6 +88,8 @@ class PairSamples(Samples):
             grid = self.augmentation.place(self._box(fixed, rng), rng)
             # Pre-alignment would undo a larger difference.
             other = self.augmentation.place(grid.moved(self._affine(fixed, moving)), rng, strength=0.5)
+            if self._shared_labels(fixed, moving):
+                other = other.moved(from_matvec(np.eye(3), rng.normal(0, self.misalignment * self.spacing, 3)))
             views = [fixed.view(grid, self.classes), moving.view(other, self.classes)]
             field = torch.full((1, 3, *self.shape), torch.nan)
         sample = _stacked([(self.augmentation.recolor(image, rng), mask, classes) for image, mask, classes in views])
@@ -112,11 +118,15 @@ class PairSamples(Samples):
             place = (subject.random_place(rng) + subject.volume.grid.center) / 2
         return subject.volume.grid.box_around(place, self.shape, self.spacing)
 
+    def _shared_labels(self, fixed: Subject, moving: Subject) -> list[int]:
+        """Those that join a pair in place of the pre-alignment."""
+        return sorted(fixed.organs.keys() & moving.organs.keys()) if self.use_labels and self.pre_alignment else []
+
     def _affine(self, fixed: Subject, moving: Subject) -> np.ndarray:
         if self.pre_alignment is None:
             return np.eye(4)
         if (fixed, moving) not in self._affines:
-            if self.use_labels and (shared := sorted(fixed.organs.keys() & moving.organs.keys())):
+            if shared := self._shared_labels(fixed, moving):
                 self._affines[fixed, moving] = _by_labels(fixed, moving, shared, self.centered)
             else:
                 self._affines[fixed, moving] = self.pre_alignment(fixed.volume, moving.volume)

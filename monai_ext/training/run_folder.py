@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import shutil
@@ -37,6 +38,7 @@ _NOT_KEPT = (
 )
 _TERMS = Path("docs", "data_license.txt")
 _SCANS = ("training_scans", "validation_scans")
+_RECIPE = "bundle_configs_sha256"
 
 
 class RunFolder:
@@ -54,18 +56,37 @@ class RunFolder:
     @contextmanager
     def claimed(self, source: Path, config: dict[str, Any], scans: dict[str, Any]) -> Iterator[None]:
         """Hold the folder for a run of the `source` bundle: a new one, or one that had these settings and scans."""
-        settings = {key: value for key, value in config.items() if key not in (*_FREE_ON_RESUME, "dataset_dir")}
-        settings = json.loads(json.dumps(settings | scans, default=str))
+        settings, recipe = _settings_of(config | scans), _recipe(source)
         with self._output.claimed([]):
             self._check_unfinished()
-            if (earlier := self._earlier_settings()).get(_SCANS[0]) and any(self.work.glob("*/checkpoint.pt")):
+            if earlier := self._started_with():
+                recipe = earlier.pop(_RECIPE, None)
                 self._check_same(settings, earlier)
             self._set_unlisted_bundle_aside(source)
             self._output.check(name.as_posix() for name in (*_copied(source), _TERMS))
             for scratch in self.work.glob(f"**/{SCRATCH_PREFIX}*"):
                 shutil.rmtree(scratch, ignore_errors=True)
-            write_json(self._settings, settings)
+            write_json(self._settings, settings | {_RECIPE: recipe})
             yield
+
+    def own_config(self, source: Path, config: dict[str, Any]) -> dict[str, Any] | None:
+        """The config that an unfinished run began with, if the `source` bundle's files have changed since.
+
+        `config` is the one that resumes it. A value that the user has changed in it is refused, as always.
+        """
+        earlier, settings = self._started_with(), _settings_of(config)
+        if not earlier or earlier.pop(_RECIPE, None) == _recipe(source):
+            return None
+        own = {key: value for key, value in earlier.items() if key not in _SCANS}
+        declared = [read_json(file) for file in source.glob("configs/*.json")]
+        overridden = (
+            key
+            for key, value in settings.items()
+            if not isinstance(value, dict) and all(file.get(key, ...) != value for file in declared)
+        )
+        if own == settings or any(own.get(key) != settings[key] for key in overridden):
+            return None
+        return own | {key: value for key, value in config.items() if key not in settings}
 
     def write_bundle(self, source: Path, config: dict[str, Any], network: nn.Module, start: Path | None) -> None:
         """Copy the `source` bundle with this run's configs and weights.
@@ -95,6 +116,10 @@ class RunFolder:
             for found in (*(one for one in self.path.glob("[!.]*") if one != self.work), *self.work.glob("[!.]*")):
                 raise InputError(f"{self.path}: it is not empty, but holds {found}; choose another --output_dir")
 
+    def _started_with(self) -> dict[str, Any]:
+        earlier = self._earlier_settings()
+        return earlier if earlier.get(_SCANS[0]) and any(self.work.glob("*/checkpoint.pt")) else {}
+
     def _earlier_settings(self) -> dict[str, Any]:
         with suppress(InputError):
             if isinstance(settings := read_json(self._settings), dict) and _SCANS[0] in settings:
@@ -120,6 +145,15 @@ class RunFolder:
                 if (self.path / name).exists():
                     os.renames(self.path / name, self.work / "unfinished_bundle" / name)
         (self.work / ".lock").unlink(missing_ok=True)
+
+
+def _settings_of(config: dict[str, Any]) -> dict[str, Any]:
+    settings = {key: value for key, value in config.items() if key not in (*_FREE_ON_RESUME, "dataset_dir")}
+    return dict(json.loads(json.dumps(settings, default=str)))
+
+
+def _recipe(source: Path) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(source.glob("configs/*.json")))).hexdigest()
 
 
 def _copied(source: Path) -> list[Path]:

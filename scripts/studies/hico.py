@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from monai_ext.data.listing import Entry, list_scans
 from monai_ext.data.pairing import natural_pairs
 from monai_ext.geometry import Scan
 from monai_ext.io import read_labels
-from studies.results import Result, markdown, p_value, shown
+from studies.results import Result, Rows, lead, markdown
 
 BUNDLE = "prostate_mr"
 _OFF = {"vanilla_codes": 0, "hierarchical_codes": 0, "collaborative_codes": 0}
@@ -29,33 +30,41 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "v+h+c": {},
     "vae": _OFF | {"variational": True},
     "voxelmorph": {"network_type": "voxelmorph"},
-    "v256": {"vanilla_codes": 256},
+    "augmented": _OFF | {"augmentation": {"_target_": "monai_ext.transforms.Augmentation"}},
     "v512": {"vanilla_codes": 512},
+    "v1024": {"vanilla_codes": 1024},
     "c256": {"collaborative_codes": 256},
     "c1024": {"collaborative_codes": 1024},
 }
+_UNCHANGED = dict.fromkeys(("degrees", "scale", "elastic", "contrast", "bias", "noise", "blur"), 0)
 SMALL: dict[str, Any] = {
-    "spacing": 2.5,
-    "box_spacing": 2.5,
-    "box_shape": [32, 32, 32],
-    "channels": [16, 32, 48, 64],
-    "anatomy_epochs": 12,
+    "spacing": 3.0,
+    "box_spacing": 3.0,
+    "anatomy_spacing": 3.0,
+    "box_shape": [48, 48, 32],
+    "patch_shape": [40, 40, 24],
+    "pre_alignment": None,
+    "channels": [8, 16, 32, 64],
+    "vanilla_codes": 256,
+    "hierarchical_codes": 256,
+    "collaborative_codes": 128,
+    "ema": True,
+    "revive_below": 0.1,
+    "augmentation": {"_target_": "monai_ext.transforms.Augmentation", **_UNCHANGED},
+    "anatomy_epochs": 3,
     "registration_epochs": 4,
-    "steps_per_epoch": 60,
+    "steps_per_epoch": 100,
     "batch_size": 2,
-    "simulated_share": 0.3,
     "score_training": True,
-    "train#samples#scored_pairs": 8,
     "train#trainer#val_interval": 1,
-    "train#trainer#optimizer": {"_target_": "monai_ext.training.OrthogonalAdam", "_mode_": "callable"},
-    "anatomy_stage#optimizer": {"_target_": "monai_ext.training.OrthogonalAdam", "_mode_": "callable"},
+    "optimizer": {"_target_": "monai_ext.training.OrthogonalAdam", "_mode_": "callable"},
     "anatomy_learning_rate": 0.007,
-    "learning_rate": 0.004,
+    "learning_rate": 0.006,
     "learning_rate_decay": 0.7,
-    "loss_weights": {"quantization": 1.0, "ssd": 1.0, "dice": 1.0, "bending": 4.0},
+    "loss_weights": {"quantization": 0.05, "ssd": 1.0, "dice": 1.0, "bending": 2.0},
     "num_workers": 0,
 }
-"""Minutes a variant on one core."""
+"""A minute or two a variant on one core, for scans that their headers align."""
 _PAIRS_FOR_TSNE, _VECTORS_FOR_TSNE = 12, 2000
 
 
@@ -63,26 +72,35 @@ def report(results: dict[str, Result], testing: list[Path], folder: Path) -> str
     """A Markdown table; the figures go into `folder`."""
     first, baseline = next(iter(results.values())), results.get("unquantized")
     columns = (("dice", 1, 100), ("centroid_mm", 2, 1), ("mse", 4, 1), ("tre_mm", 2, 1))
-    rows = [["before", *(first.mean(f"{name}_before", *form) for name, *form in columns), *[""] * 5]]
-    curves = {name: _history(result.run) for name, result in results.items()}
+    rows = [["before", *(first.mean(f"{name}_before", *form) for name, *form in columns), *[""] * 6]]
+    curves = {name: [_history(run) for run in result.runs] for name, result in results.items()}
     for name, result in results.items():
-        last = curves[name][-1]
-        gap = f"{100 * (last['training_score'] - last['score']):.1f}" if last.get("training_score") else ""
-        tests = [shown(p_value(result, baseline, column, "t_test_p")) for column in ("dice", "tre_mm")]
-        means = [
-            result.mean(column, *form) for column, *form in (*columns, ("folded_percent", 3, 1), ("seconds", 2, 1))
-        ]
-        rows.append([name, *means, gap, *tests])
+        ends = [history[-1] for history in curves[name]]
+        gaps = [100 * (end["training_score"] - end["score"]) for end in ends if end.get("training_score")]
+        used = [100 * value for end in ends for key, value in end.items() if key.endswith("_usage")]
+        rows.append(
+            [
+                name,
+                *(result.mean(column, *form) for column, *form in (*columns, ("folded_percent", 3, 1))),
+                result.by_seed("dice", 1, 100),
+                lead(result, baseline, "dice", 1, 100),
+                lead(result, baseline, "tre_mm", 2),
+                f"{np.mean(gaps):.1f}" if gaps else "",
+                f"{min(used):.0f}" if used else "",
+            ]
+        )
 
     entries = list_scans(testing[0])
     pairs = [(entries[fixed], entries[moving]) for fixed, moving in natural_pairs(entries)]
     _draw_curves(curves, folder / "curves.png")
     _draw_side_by_side(results, *pairs[0], folder / "variants.png")
     if baseline:
-        _draw_bottleneck(baseline.run, pairs[:_PAIRS_FOR_TSNE], folder / "tsne.png")
-    titles = ["Variant", "DSC %", "CD mm", "MSE", "TRE mm", "Folded %", "Seconds", "Gap", "p, DSC", "p, TRE"]
-    note = "Gap is training minus validation DSC at the last epoch. p is the paired t-test's, against unquantized.\n"
-    return markdown(titles, rows) + note
+        _draw_bottleneck(baseline.runs[0], pairs[:_PAIRS_FOR_TSNE], folder / "tsne.png")
+    titles = ["Variant", "DSC %", "CD mm", "MSE", "TRE mm", "Folded %", "DSC by seed", "DSC lead", "TRE lead"]
+    return markdown([*titles, "Gap", "Codes used, %"], rows) + (
+        "Leads are over unquantized, with 95 % intervals over subjects. Gap is training minus validation DSC at the "
+        "last epoch. Codes used is the least of any dictionary and seed.\n"
+    )
 
 
 def _history(run: Path) -> list[dict[str, Any]]:
@@ -96,20 +114,21 @@ def _panels(count: int) -> tuple[Figure, Any]:
     return figure, (figure.add_subplot(rows, 5, place + 1) for place in range(count))
 
 
-def _draw_curves(curves: dict[str, list[dict[str, Any]]], path: Path) -> None:
-    figure, panels = _panels(len(curves))
-    for axes, (name, rows) in zip(panels, curves.items(), strict=True):
-        for column, title in (("training_score", "training"), ("score", "validation")):
-            axes.plot([row["epoch"] for row in rows], [row.get(column, np.nan) for row in rows], ".-", label=title)
-        axes.set(title=name, xlabel="epoch", ylabel="DSC")
-        axes.legend()
-    figure.savefig(path)
+def _draw_curves(curves: dict[str, list[Rows]], path: Path) -> None:
+    figure = Figure(figsize=(3 * min(len(curves), 4), 2.6 * -(-len(curves) // 4)), layout="constrained")
+    panels = figure.subplots(-(-len(curves) // 4), min(len(curves), 4), sharey=True, squeeze=False).flat
+    for axes, (name, seeds) in zip(panels, curves.items(), strict=False):
+        for rows, (column, color) in itertools.product(seeds, (("training_score", "C0"), ("score", "C1"))):
+            axes.plot([row["epoch"] for row in rows], [row.get(column, np.nan) for row in rows], ".-", color=color)
+        axes.set(title=name, xlabel="epoch", ylabel="soft DSC")
+    figure.legend(["training", "validation"], loc="outside lower center", ncols=2)
+    figure.savefig(path, dpi=80)
 
 
 def _draw_side_by_side(results: dict[str, Result], fixed: Entry, moving: Entry, path: Path) -> None:
     views = {}
     for name, result in results.items():
-        registration = Registrar(result.run).pipeline(fixed["image"], moving["image"])
+        registration = Registrar(result.runs[0]).pipeline(fixed["image"], moving["image"])
         labels = registration.warp_labels(moving["label"]) if moving.get("label") else None
         views[name] = registration.warp_image(), labels
     grid = registration.fixed.grid

@@ -9,34 +9,43 @@ from typing import Any
 
 import numpy as np
 
-from monai_ext.metrics import paired_tests
+from monai_ext.metrics import subject_interval
+
+Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Result:
-    """A variant's bundle, and the rows of `pairs.csv` for each testing set."""
+    """A variant's bundle for each seed, and for each testing set and seed the rows of `pairs.csv`."""
 
-    run: Path
-    tables: list[list[dict[str, Any]]]
+    runs: list[Path]
+    tables: list[list[Rows]]
+
+    def rows(self, column: str) -> list[Rows]:
+        """For each seed, those with a value, from the first testing set that has any."""
+        found = ([[row for row in rows if row.get(column, "") != ""] for rows in seeds] for seeds in self.tables)
+        return next((seeds for seeds in found if seeds[0]), [])
 
     def values(self, column: str) -> np.ndarray:
-        """From the first testing set that has the column."""
-        found = ([row[column] for row in rows if row.get(column, "") != ""] for rows in self.tables)
-        return np.array(next(filter(None, found), []), dtype=float)
+        """For each pair, the mean over the seeds."""
+        seeds = self.rows(column)
+        return np.mean([[row[column] for row in rows] for rows in seeds], axis=0) if seeds else np.empty(0)
 
     def mean(self, column: str, digits: int, scale: float = 1) -> str:
         values = self.values(column)
         return f"{scale * values.mean():.{digits}f}" if len(values) else ""
 
-
-def p_value(first: Result, second: Result | None, column: str, test: str) -> float | None:
-    if second is None or not len(first.values(column)):
-        return None
-    return paired_tests(first.values(column).tolist(), second.values(column).tolist())[test]
+    def by_seed(self, column: str, digits: int, scale: float = 1) -> str:
+        return ", ".join(f"{scale * np.mean([row[column] for row in rows]):.{digits}f}" for rows in self.rows(column))
 
 
-def shown(p: float | None) -> str:
-    return "" if p is None else f"{p:.1g}"
+def lead(first: Result, second: Result | None, column: str, digits: int, scale: float = 1) -> str:
+    """The mean difference, and its 95 % interval over subjects."""
+    if second is None or second is first or not first.rows(column):
+        return ""
+    differences = scale * (first.values(column) - second.values(column))
+    low, high = subject_interval(differences, [(row["fixed"], row["moving"]) for row in first.rows(column)[0]])
+    return f"{differences.mean():+.{digits}f} ({low:+.{digits}f} to {high:+.{digits}f})"
 
 
 def markdown(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -101,3 +101,11 @@ def test_the_ct_bundle_refuses_other_units(rescale, phantom):
     scan = Scan(rescale(phantom.fixed.array - 200), phantom.fixed.grid, "scan")
     with pytest.raises(InputError, match="Hounsfield units"):
         Registrar("abdomen_ct", "cpu")(scan, scan)
+
+
+@needs_data
+def test_diffusion_at_a_high_b_value_is_not_smeared_onto_its_t2_scan(registrar):
+    t2, diffusion = (DATA / "prostate_one_visit" / name for name in ("t2_axial_dicom", "dwi_dicom"))
+    registration = registrar(t2, read_scan(diffusion, volume=3))
+    points = np.mgrid[-15:16:5, -15:16:5, -15:16:5].reshape(3, -1).T + registration.fixed.grid.center * [-1, -1, 1]
+    assert np.linalg.norm(registration.map_points(points) - points, axis=1).mean() < 2.5

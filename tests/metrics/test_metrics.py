@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from monai.metrics import compute_hausdorff_distance
+from scipy.stats import ttest_1samp
 
 from monai_ext.fields import jacobian_determinant, voxel_grid
 from monai_ext.metrics import (
@@ -12,6 +13,7 @@ from monai_ext.metrics import (
     overlap_metrics,
     paired_tests,
     similarity_metrics,
+    subject_interval,
     wasserstein2,
 )
 from tests.helpers import smooth_noise
@@ -82,3 +84,12 @@ def test_the_cumulative_metrics_average_over_batches():
     assert folding.aggregate() == 25
     error(still + 1, torch.tensor([[[1.0, 1, 1, 2, 2, 2], [1, 1, 1, 5, 2, 2]]]))
     assert error.aggregate() == 3
+
+
+def test_the_interval_over_subjects_is_students_for_separate_pairs_and_wider_for_shared_scans():
+    values = np.random.default_rng(0).normal(size=6)
+    separate = subject_interval(values, [(f"a{n}", f"b{n}") for n in range(6)])
+    np.testing.assert_allclose(separate, ttest_1samp(values, 0).confidence_interval())
+    pairs = [(a, b) for a in range(6) for b in range(6) if a != b]
+    sums = [values[a] + values[b] for a, b in pairs]
+    assert np.ptp(subject_interval(sums, pairs)) > 2 * np.ptp(ttest_1samp(sums, 0).confidence_interval())

@@ -108,3 +108,10 @@ def test_a_dictionary_is_fitted_from_any_networks_layer():
         dictionary.fit_network(network, "1", [clustered()])
     with pytest.raises(ValueError, match="at least as many"):
         CollaborativeDictionary(9, 2).fit([clustered(8)])
+
+
+def test_codes_start_from_the_first_batch_unless_they_were_loaded():
+    features = 5 + 0.1 * torch.randn(2, 8, 6, 6)
+    fresh, loaded = (VectorQuantizer(64, 8, start_from_data=True) for _ in range(2))
+    loaded.load_state_dict(VectorQuantizer(64, 8).state_dict())
+    assert fresh(features).loss < 0.02 and loaded(features).loss > 10

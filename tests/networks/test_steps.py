@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from monai_ext.fields import sample
+from monai_ext.fields import sample, voxel_grid
 from monai_ext.networks import CostVolume, DrivingPoints, GridPoints, KernelInterpolation, MeanFieldMRF
 
 
@@ -30,7 +30,18 @@ def test_costs_at_arbitrary_points_agree_with_a_naive_evaluation(step, chunk, mo
     energy = sample(fixed.square(), here) + sample(moving.square(), there)
     distance = (energy - 2 * sample(fixed, here) * sample(moving, there)).sum(1).mean(-1)
     typical = (fixed - moving).square().sum(1).mean((1, 2, 3)).view(2, 1, 1)
-    torch.testing.assert_close(volume(fixed, moving, positions), distance / typical - 1, atol=1e-4, rtol=0)
+    offset = volume(fixed, moving, positions) - distance / typical
+    torch.testing.assert_close(offset, offset[:, :1, :1].expand_as(offset), atol=1e-4, rtol=0)
+    assert offset.mean() == pytest.approx(-1, abs=0.05)
+
+
+def test_the_outside_does_not_attract_features_that_differ_more_the_further_apart_they_are():
+    """Untrained U-Nets that see coordinates give such features."""
+    fixed, moving = voxel_grid((24, 24, 24)) / 4 + 0.3 * torch.randn(2, 1, 3, 24, 24, 24)
+    volume, corner = CostVolume(radius=3, step=2), torch.full((1, 3, 1), 2.0)
+    costs = volume(fixed, moving, corner)[0, 0]
+    assert volume.displacements[:, costs.argmin()].abs().max() == 0
+    assert costs.min() < -0.3 and costs[volume.displacements.amax(0) == -6] == 0
 
 
 def test_masked_voxels_cost_nothing():

@@ -4,6 +4,7 @@ import torch
 from monai_ext.data import Augmentation
 from monai_ext.data.listing import list_scans
 from monai_ext.fields import warp
+from monai_ext.inferers import PreAlignment
 from monai_ext.training import OrthogonalAdam, PairSamples, PatchSamples, SubjectDataset
 
 GEOMETRY_ONLY = Augmentation(contrast=0, bias=0, noise=0, blur=0, mirror=True)
@@ -45,3 +46,25 @@ def test_the_optimizer_steps_equally_in_all_directions_of_a_kernel():
     values = torch.linalg.svdvals(kernel.detach().flatten(1))
     assert values.max() < 2 * values.min() and (kernel * gradient).sum() < 0
     assert kernel.detach().square().mean().sqrt() == pytest.approx(0.2, abs=0.06)
+
+
+def test_pairs_that_labels_join_are_as_far_apart_as_after_a_pre_alignment(dataset):
+    def distance(misalignment):
+        still = Augmentation(0, 0, 0, 0, 0, 0, 0)
+        samples = PairSamples(
+            dataset, dataset, 4.0, (24, 24, 22), still, PreAlignment(), centered=True, misalignment=misalignment
+        )
+        pairs = [samples[number]["classes"] for number in range(12)]
+        centers = torch.stack(
+            [torch.stack([((c > 0) & (c < 9)).nonzero().float().mean(0) for c in pair]) for pair in pairs]
+        )
+        return centers.diff(dim=1).norm(dim=2).mean()
+
+    assert distance(0) + 0.5 < distance(1) < 2.4
+
+
+def test_pairs_of_one_contrast_are_never_inverted(dataset):
+    samples = PairSamples(dataset, dataset, 4.0, (12, 12, 12), Augmentation(degrees=40))
+    for sample in (samples[number] for number in range(20)):
+        dark, bright = (sample["pair"][1][sample["classes"][1] == label] for label in (2, 3))
+        assert not (len(dark) and len(bright)) or dark.mean() < bright.mean()
