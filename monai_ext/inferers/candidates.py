@@ -16,7 +16,7 @@ from monai_ext.results.evidence import Evidence
 
 _SIZES, _TILT_DEGREES, _ANY_TURNS = (0.62, 0.8, 1.25, 1.6), 25.0, 260
 _OTHER_ORIENTATION_DEGREES, _ELSEWHERE_VOXELS = 60, 3.0
-_MAX_ROUNDS = 8
+_MAX_ROUNDS, _SMALL_PART = 8, 0.01
 
 
 @dataclass(frozen=True)
@@ -161,6 +161,9 @@ class Contest:
             same_contrast=abs(best.polarity) > best.likeness,
             inverted=-best.polarity > best.likeness,
             without_fill=best.without_fill,
+            is_pinpointed=self.small.body.volume < _SMALL_PART * self.large.body.volume
+            and self.trial.apart(best, replace(best, matrix=np.eye(4))) < self.trial.grid.shape[0] / 2
+            and best.score > (rival or 0),
             headers_hold=bool(np.allclose(matrix, np.eye(4))),
         )
 

@@ -58,6 +58,7 @@ class Restraint:
         kinship: the detail's correlation at which predicted organs start to fade, and at which they are gone.
         handicaps: two contrasts share little detail, and some of it by chance, so the free field starts this far
             behind; by the second figure if the headers align them, as in one examination.
+        few_voxels: with this many at half resolution, the stiff field is twice as stiff.
     """
 
     stages: Sequence[RefinementStage] = (
@@ -71,6 +72,7 @@ class Restraint:
     chance: float = 0.15
     fit_weight: float = 0.3
     kinship: Sequence[float] = (0.3, 0.45)
+    few_voxels: float = 400.0
     handicaps: Sequence[float] = (0.02, 0.08)
 
     def __call__(
@@ -80,11 +82,12 @@ class Restraint:
         images = [own.channels(slice(-working.organ_channels or None)) for own in working.features]
         detail, stiff = _Detail(images, working.masks), start
         free_sums = detail.sums(free)
-        # On few voxels, as in a small mask, a lead has to be larger to mean anything.
-        noise = 2 / (free_sums[:, 4].sum() + 1).sqrt()
+        # On few voxels, as in a small mask, a lead has to be larger to mean anything, and less can be fitted.
+        voxels = float(free_sums[:, 4].sum()) + 1
+        noise, scarcity = 2 / voxels**0.5, min(1 + self.few_voxels / voxels, 10)
         handicap = 0.0 if working.evidence.same_contrast else self.handicaps[working.evidence.headers_hold]
         for stage in self.stages:
-            fit = Refinement([stage.stiffened(stiffness)], stage.downsample)
+            fit = Refinement([stage.stiffened(stiffness * scarcity)], stage.downsample)
             stiff = fit.improve(stiff, images, working.masks, midway, Held(torch.zeros_like(free_sums[:, :1])))
             stiff_sums = detail.sums(stiff)
             loose, tight = _overall(free_sums) - noise - handicap, _overall(stiff_sums)
@@ -100,7 +103,7 @@ class Restraint:
         sides = zip(*(halves.resized(detail.half) for halves in (start, stiff, free)), strict=True)
         blend = Halves(*(still.lerp(tense, need).lerp(lax, freedom) for still, tense, lax in sides))
         # More stiffness would flatten a field that the user brought.
-        held = Held(freedom, self.stiffness ** (1 if start.to_moving.any() else 2 - float(need)))
+        held = Held(freedom, scarcity * self.stiffness ** (1 if start.to_moving.any() else 2 - float(need)))
         return Earned(blend, held, trust, float(loose.maximum(tight).tanh()))
 
     def _freedom(self, stiff_sums: Tensor, free_sums: Tensor, overall_gain: Tensor) -> Tensor:

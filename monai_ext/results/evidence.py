@@ -20,6 +20,7 @@ class Evidence:
         inverted: whether the moving scan's contrast was inverted.
         without_fill: whether regions of one value were taken as unscanned.
         headers_hold: whether no start was better than the headers as they are.
+        is_pinpointed: whether a small part, such as a mask, fits best of all places just where the headers put it.
         detail: the correlation of fine detail that had not been fitted.
         freedom: the share of the scan where a free deformation matched that detail better than a stiff one.
         disagreement: how far the search from fixed to moving and the one back differ, in voxels of its grid.
@@ -36,6 +37,7 @@ class Evidence:
     inverted: bool
     without_fill: bool
     headers_hold: bool
+    is_pinpointed: bool
     detail: float | None = None
     freedom: float | None = None
     disagreement: float | None = None

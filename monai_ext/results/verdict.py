@@ -29,8 +29,8 @@ def find_doubts(pair: WarpedPair, evidence: Evidence | None = None) -> list[str]
         return ["The scans match clearly better when one is mirrored; check left and right in their headers."]
     if (overlap := signs.overlap_share(pair)) < _LEAST_OVERLAP:
         return [f"The scans hardly overlap: {100 * overlap:.0f} % of the smaller one."]
-    # Fine detail that matches without having been fitted outweighs every weaker sign.
-    is_proven = bool(evidence and evidence.shares_detail)
+    # Neither comes about by chance, so each outweighs the weaker signs.
+    is_proven = bool(evidence and (evidence.shares_detail or evidence.is_pinpointed))
     doubts = [] if is_proven else [*_about_organs(pair), *(_about_rivals(pair, evidence) if evidence else ())]
     if (extreme := signs.extreme_volume_share(pair)) > _MOST_EXTREME:
         doubts.append(f"{100 * extreme:.0f} % of the tissue is folded, or grows or shrinks more than fourfold.")

@@ -24,14 +24,17 @@ class PlacementObjective(nn.Module):
         super().__init__()
         self.features = features
         self.predictor = predictor
-        self.loss = PlacementLoss()
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         pair = batch["pair"]
         with torch.no_grad():
             features = [self.features(image) for image in pair.split(1, dim=1)]
-        density = structure_density(pair[:, :1], self.predictor.grid.spacing / 2) * batch["masks"][:, :1] + 1e-6
-        loss = self.loss(self.predictor(pair, *features).positions, density)
-        if self.training:
-            return {"loss": loss}
-        return {"loss": loss, "score": -loss, "picture": torch.cat([pair, density / density.max()], dim=1)}
+        loss = placement_loss(self.predictor(pair, *features).positions, batch)
+        return {"loss": loss} if self.training else {"loss": loss, "score": -loss, "picture": pair[:, [0, 1, 0]]}
+
+
+def placement_loss(positions: Tensor, batch: dict[str, Tensor]) -> Tensor:
+    """Of `(B, 3, N)` points in voxels of a batch of `PairSamples`."""
+    fixed, mask = batch["pair"][:, :1], batch["masks"][:, :1]
+    spacing = (fixed[0].numel() / positions.shape[2]) ** (1 / 3)
+    return PlacementLoss().forward(positions, structure_density(fixed, spacing / 2) * mask + 1e-6)

@@ -13,8 +13,9 @@ from monai_ext.fields.correlation import masked_mean
 from monai_ext.losses import BendingEnergyLoss, SignedLNCCLoss, WarpedDiceLoss
 from monai_ext.losses.segmentation import UNLABELED
 from monai_ext.networks import RegistrationNet, VectorQuantizer
+from monai_ext.training.placement import placement_loss
 
-_TERMS = ("lncc", "ssd", "dice", "bending", "true_field", "quantization")
+_TERMS = ("lncc", "ssd", "dice", "bending", "true_field", "quantization", "placement")
 
 
 class RegistrationObjective(nn.Module):
@@ -27,6 +28,7 @@ class RegistrationObjective(nn.Module):
         weights: of any of these, each a mean over voxels. `lncc`: minus the signed local correlation. `ssd`: the
             squared difference. `dice`: the label loss; 0 for a pair without labels. `bending`: the bending energy, in
             voxels. `true_field`: the error in voxels on simulated visits. `quantization`: the network's own loss.
+            `placement`: keeps predicted points where `PlacementObjective` put them.
         window: the width of the local correlation, in voxels.
     """
 
@@ -50,7 +52,7 @@ class RegistrationObjective(nn.Module):
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         pair, masks, classes = batch["pair"], batch["masks"], batch["classes"]
-        field, _, penalty, _ = self.network.match(pair, masks)
+        field, points, penalty, _ = self.network.match(pair, masks)
         positions = voxel_grid(field.shape[2:], field.device) + field
         fixed, warped = pair[:, :1], sample(pair[:, 1:], positions)
         # Detached, or leaving the overlap would be a way to lower the loss.
@@ -62,6 +64,9 @@ class RegistrationObjective(nn.Module):
             "bending": lambda: self.bending(field),
             "true_field": lambda: _field_error(field, batch.get("true_field"), overlap),
             "quantization": lambda: field.new_zeros(()) if penalty is None else penalty,
+            "placement": lambda: (
+                placement_loss(points, batch) if points is not None and points.requires_grad else field.new_zeros(())
+            ),
         }
         terms = {name: measures[name]() for name, weight in self.weights.items() if weight}
         results = {"loss": torch.stack([self.weights[name] * term for name, term in terms.items()]).sum(), **terms}
