@@ -86,6 +86,7 @@ class Restraint:
         voxels = float(free_sums[:, 4].sum()) + 1
         noise, scarcity = 2 / voxels**0.5, min(1 + self.few_voxels / voxels, 10)
         handicap = 0.0 if working.evidence.same_contrast else self.handicaps[working.evidence.headers_hold]
+        handicap *= 1 - float(ramp(_overall(free_sums).tanh(), *self.kinship))
         for stage in self.stages:
             fit = Refinement([stage.stiffened(stiffness * scarcity)], stage.downsample)
             stiff = fit.improve(stiff, images, working.masks, midway, Held(torch.zeros_like(free_sums[:, :1])))

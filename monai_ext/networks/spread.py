@@ -26,7 +26,8 @@ class SpreadPoints(nn.Module):
         """Only the fixed image of the `(B, 2, I, J, K)` pair is used."""
         count = math.prod(shrunk_shape(pair.shape[2:], self.spacing))
         stride = max(1, int(self.spacing / _CANDIDATES_PER_POINT ** (1 / 3) + 0.5))
-        lattice = (..., *[slice(stride // 2, None, stride)] * 3)
+        each = slice(stride // 2, None, stride)
+        lattice = (..., each, each, each)
         density, order = structure_density(pair[:, :1], self.spacing / 2)[lattice].flatten(1).sort(descending=True)
         candidates = voxel_grid(pair.shape[2:], pair.device)[lattice].flatten(2).take_along_dim(order[:, None], dim=2)
         positions = farthest_points(candidates, density ** (2 / 3), count)

@@ -264,7 +264,8 @@ def test_the_registration_stage_improves_pairs_that_it_has_not_seen(cohort, tmp_
     }
     train("prostate_mr", cohort, tmp_path, **settings, **{"train#samples#motion#shift": 3.0})
     network, errors = Registrar(tmp_path, "cpu").pipeline.network, []
-    for seed in range(10, 14):
+    torch.manual_seed(5)
+    for seed in range(10, 22):
         image = prepare_volume(make_phantom((20, 20, 20), 4.0, seed).moving).image
         shift = torch.randn(1, 3, 1, 1, 1).mul(0.6).expand(-1, -1, *image.shape[2:])
         error = network(torch.cat([warp(image, shift), image], dim=1)) - shift
