@@ -63,6 +63,11 @@ def resize_field(field: Tensor, shape: Sequence[int]) -> Tensor:
     return resize(torch.stack(scaled, dim=1), shape)
 
 
+def resize_positions(positions: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
+    """Carry `(B, 3, ...)` voxel positions from a grid of shape `old` to one of shape `new` over the same extent."""
+    return torch.stack([(positions[:, axis] + 0.5) * (new[axis] / old[axis]) - 0.5 for axis in range(3)], dim=1)
+
+
 def shrunk_shape(shape: Sequence[int], factor: float) -> tuple[int, ...]:
     """The shape of a grid `factor` times as coarse, with two voxels or more on each axis."""
     return tuple(max(2, round(size / factor)) for size in shape)

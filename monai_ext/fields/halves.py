@@ -11,7 +11,7 @@ from torch import Tensor
 from monai_ext.fields.algebra import compose
 from monai_ext.fields.filters import resize_field
 from monai_ext.fields.inversion import FieldSolver
-from monai_ext.fields.sampling import clamp_inside, sample, voxel_grid, warp
+from monai_ext.fields.sampling import clamp_inside, sample, warp
 
 
 class Halves(NamedTuple):
@@ -37,13 +37,12 @@ class Halves(NamedTuple):
             back = back.lerp(-warp(field, back) / 2, 0.7)
         return cls(back, compose(field, back))
 
-    def joined(self, places: Tensor | None = None) -> Tensor:
-        """The field from fixed to moving of a batch of one, at `(1, 3, ...)` voxel positions or else at each voxel.
+    def joined(self, places: Tensor) -> Tensor:
+        """The field from fixed to moving of a batch of one, at `(1, 3, ...)` voxel positions.
 
         Beyond the grid, its edge's vectors continue.
         """
-        shape = self.to_fixed.shape[2:]
-        places = voxel_grid(shape, self.to_fixed.device) if places is None else clamp_inside(places, shape)
+        places = clamp_inside(places, self.to_fixed.shape[2:])
         guess = places - sample(self.to_fixed, places - sample(self.to_fixed, places))
         midway = FieldSolver(self.to_fixed).solve(places[0].flatten(1), guess[0].flatten(1), steps=8).view_as(places)
         return sample(self.to_moving - self.to_fixed, midway)

@@ -61,7 +61,7 @@ class Contest:
 
     def judge(self, matrix: np.ndarray) -> Evidence:
         """The evidence for a 4x4 start of the user's. Its rivals are all the candidates that lie elsewhere."""
-        matrix = np.linalg.inv(matrix) if self.is_swapped else matrix
+        matrix = self._reordered(matrix)
         given = self.trial([Candidate(matrix, "shift", without_fill) for without_fill in self._fills()])
         best = max(given, key=self._preferred)
         if best.score < self.preferences.clear:
@@ -72,8 +72,12 @@ class Contest:
 
     def closest(self, matrices: list[np.ndarray]) -> np.ndarray:
         """After `decide`: of 4x4 matrices from fixed to moving, the one that matches best without any deformation."""
-        poses = [replace(self._best(), matrix=np.linalg.inv(one) if self.is_swapped else one) for one in matrices]
+        poses = [replace(self._best(), matrix=self._reordered(one)) for one in matrices]
         return matrices[np.argmax([one.score for one in self.trial.as_they_lie(poses)])]
+
+    def _reordered(self, matrix: np.ndarray) -> np.ndarray:
+        """A matrix from fixed to moving as one from the smaller scan to the larger, or the reverse."""
+        return np.linalg.inv(matrix) if self.is_swapped else matrix
 
     def _try_all(self) -> None:
         self._try_as_oriented()
@@ -146,7 +150,7 @@ class Contest:
             for one, score in zip(starts, scores, strict=True)
             if score * (1 + self.preferences.bonus / 2) >= max(scores)
         )
-        matrix = np.linalg.inv(chosen.matrix) if self.is_swapped else chosen.matrix
+        matrix = self._reordered(chosen.matrix)
         return matrix, replace(self._evidence(best, matrix, self._rival(best)), score=max(best.score, *scores))
 
     def _evidence(self, best: Candidate, matrix: np.ndarray, rival: float | None) -> Evidence:

@@ -72,21 +72,25 @@ class Deformation:
     on_step: Callable[[], object] = lambda: None
 
     def __call__(self, working: WorkingPair) -> Deformed:
-        """From the network's field."""
+        """The network's field, refined."""
+        first = self.by_network(working)
+        return self.refined(working, first, first.halves.each(torch.zeros_like))
+
+    def by_network(self, working: WorkingPair) -> Deformed:
+        """The network's field alone."""
         halves, (_, points, _, disagreement) = self._meet(working)
         if self.stiffness > 1:
             halves = halves.each(lambda half: smooth(half, 2 * (self.stiffness ** (1 / 3) - 1)))
         self.on_step()
-        result = self.refined(working, halves, halves.each(torch.zeros_like))
         places = None if points is None else apply_affine(working.grid.affine, points[0].t().cpu().numpy())
-        found = {"disagreement": None if disagreement is None else float(disagreement)}
-        return result._replace(points=places, findings=result.findings | found)
+        findings = {"disagreement": None if disagreement is None else float(disagreement)}
+        return Deformed(halves, working.grid, places, findings)
 
-    def refined(self, working: WorkingPair, halves: Halves, start: Halves) -> Deformed:
-        """From `halves` over the working grid's extent. Their stiff rival begins at `start`."""
-        findings = {"voxel_mm": float(working.grid.spacing.mean())}
+    def refined(self, working: WorkingPair, first: Deformed, start: Halves) -> Deformed:
+        """From a `first` field over the working grid's extent. Its stiff rival begins at `start`."""
+        halves, findings = first.halves, first.findings | {"voxel_mm": float(working.grid.spacing.mean())}
         if self.refinement is None:
-            return Deformed(halves, working.grid, None, findings)
+            return Deformed(halves, working.grid, first.points, findings)
 
         def improved(stages: Refinement, halves: Halves, features: Sequence[Pyramid]) -> Halves:
             return stages.improve(halves, features, working.masks, self.symmetric, held, self.on_step)
@@ -102,7 +106,7 @@ class Deformation:
             working = working.on(grid)
             features = [Pyramid(self.finer.features(image)) for image in working.pair.split(1, dim=1)]
             halves = improved(self.finer.refinement.stiffened(self.stiffness), halves, features)
-        return Deformed(halves, working.grid, None, findings)
+        return Deformed(halves, working.grid, first.points, findings)
 
     def _meet(self, working: WorkingPair) -> tuple[Halves, Match]:
         network, features = working.network, working.features if self.refinement and self.focus is None else ()

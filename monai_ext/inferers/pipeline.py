@@ -205,14 +205,14 @@ class RegistrationPipeline:
         if start and start.transform.vectors is not None:
             field = start.deformation(grid).to(self.device)
         else:
-            first = replace(deformation, refinement=None)(working)
+            first = deformation.by_network(working)
             (field, grid), points = first.field(), first.points
         halves = deformation.halves(steering.pulled(field, grid, affine))
         if steering.labels and self.refinement:
             labeled = labeled[0], labeled[1].moved(np.linalg.inv(affine))
             longer, working.features = steering.with_labels(self.refinement, working.features, labeled, working.grid)
             deformation = replace(deformation, refinement=longer, restraint=None)
-        result = deformation.refined(working, halves, halves)._replace(points=points)
+        result = deformation.refined(working, Deformed(halves, working.grid, points, {}), halves)
         field, grid = result.field()
         return steering.pulled(field, grid, affine), grid, result
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from monai_ext.fields import is_inside, sample, shrunk_shape, smooth, voxel_grid
 from monai_ext.fields.correlation import ramp
+from monai_ext.fields.filters import resize_positions
 from monai_ext.fields.halves import Halves
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.fields.table import VoxelTable
@@ -86,18 +86,21 @@ class Restraint:
         voxels = float(free_sums[:, 4].sum()) + 1
         noise, scarcity = 2 / voxels**0.5, min(1 + self.few_voxels / voxels, 10)
         handicap = 0.0 if working.evidence.same_contrast else self.handicaps[working.evidence.headers_hold]
-        handicap *= 1 - float(ramp(_overall(free_sums).tanh(), *self.kinship))
+        free_detail = _overall(free_sums)
+        handicap *= 1 - float(ramp(free_detail.tanh(), *self.kinship))
+        loose = free_detail - noise - handicap
+        # Where the contrasts differ, one of them is new to the network, and its organs have to prove themselves.
+        is_known = bool(working.organs) and working.evidence.same_contrast
         for stage in self.stages:
             fit = Refinement([stage.stiffened(stiffness * scarcity)], stage.downsample)
             stiff = fit.improve(stiff, images, working.masks, midway, Held(torch.zeros_like(free_sums[:, :1])))
             stiff_sums = detail.sums(stiff)
-            loose, tight = _overall(free_sums) - noise - handicap, _overall(stiff_sums)
-            # Where the contrasts differ, one of them is new to the network, and its organs have to prove themselves.
-            is_known = bool(working.organs) and working.evidence.same_contrast
+            tight = _overall(stiff_sums)
             if loose > 1.5 * tight + self.gain / 2 or (is_known and tight < self.kinship[0] / 2):
                 return Earned(free, Held(), 1.0, float(loose.tanh()))  # Further stages could not catch up.
         trust = float(1 - ramp(tight.tanh(), *self.kinship))
         trust *= 1 if is_known else float(ramp(loose - tight, 0, self.gain / 2))
+        # Both count twice here, because this lead is averaged with the local one, which has neither.
         freedom = self._freedom(stiff_sums, free_sums, loose - tight - noise - handicap)
         freedom = smooth(freedom.clamp(min=trust if working.organs else 0), 1.5)
         need = ramp(tight + noise - _overall(detail.sums(start)), 0, self.gain)
@@ -123,7 +126,6 @@ class _Detail:
     def __init__(self, features: Sequence[Pyramid], masks: Tensor) -> None:
         self.shape, self.masks = masks.shape[2:], masks
         self.half = shrunk_shape(self.shape, 2)
-        self.scales = masks.new_tensor(np.divide(self.shape, self.half)).view(3, 1, 1, 1)
         self.tables = [(VoxelTable(own.volume), VoxelTable(own.at(self.half))) for own in features]
 
     def sums(self, halves: Halves) -> Tensor:
@@ -132,7 +134,7 @@ class _Detail:
         lattice = voxel_grid(self.half, self.masks.device) - 0.25
         details, coarse, overlap = [], [], self.masks.new_ones(())
         for side, (field, (full, half)) in enumerate(zip(halves.resized(self.half), self.tables, strict=True)):
-            places = (lattice + field + 0.5) * self.scales - 0.5
+            places = resize_positions(lattice + field, self.half, self.shape)
             coarse.append(half(lattice + field))
             details.append(full(places).sub_(coarse[-1]))
             overlap = overlap * sample(self.masks[:, side, None], places) * is_inside(places, self.shape)

@@ -73,8 +73,6 @@ class Steering:
         self, refinement: Refinement, features: list[Pyramid], volumes: Sequence[Volume], grid: Grid
     ) -> tuple[Refinement, list[Pyramid]]:
         """A refinement that starts coarser, and features that include the `labeled` volumes' labels."""
-        if self.labels is None:
-            return refinement, features
         labels = [volume.organs.resampled(grid)[0] * _LABEL_WEIGHT for volume in volumes if volume.organs]
         longer = replace(refinement, stages=[*_LABEL_STAGES, *refinement.stages])
         return longer, [Pyramid(torch.cat([own.volume, more], 1)) for own, more in zip(features, labels, strict=True)]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from monai_ext.fields import resize, resize_field, shrunk_shape, smooth
-from monai_ext.fields.correlation import masked_correlation
+from monai_ext.fields.correlation import masked_correlation, ramp
 from monai_ext.fields.halves import Halves
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.fields.table import cat_channels_last
@@ -102,9 +102,7 @@ class RegistrationNet(nn.Module, ABC):
         weight: Tensor | float = self.anatomy_weight
         if self.anatomy_fade is not None:
             start, end = self.anatomy_fade
-            weight = weight * ((end - _likeness(sides[0], sides[1], masks)) / (end - start)).clamp(0, 1).view(
-                -1, 1, 1, 1, 1
-            )
+            weight = weight * ramp(_likeness(sides[0], sides[1], masks), end, start).view(-1, 1, 1, 1, 1)
         organs = organs or self.find_organs(pair, masks)
         joined = [cat_channels_last(parts) for parts in zip(sides, organs, strict=True)]
         for features in joined:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from monai_ext.fields import resize, shrunk_shape, smooth
+from monai_ext.fields.filters import resize_positions
 from monai_ext.fields.table import VoxelTable
 
 
@@ -34,7 +35,7 @@ class KernelInterpolation(nn.Module):
         lattice = shrunk_shape(shape, max(1, self.sigma / 2))
         scales = [coarse / fine for coarse, fine in zip(lattice, shape, strict=True)]
         table = VoxelTable(positions.new_zeros(len(positions), 4, *lattice))
-        rows, weights = table.corners(torch.stack([(positions[:, a] + 0.5) * scales[a] - 0.5 for a in range(3)], 1))
+        rows, weights = table.corners(resize_positions(positions, shape, lattice))
         values = torch.cat([displacements, torch.ones_like(displacements[:, :1])], dim=1).transpose(1, 2)
         shares = (weights[:, :, None] * values.reshape(-1, 1, 4)).flatten(0, 1)
         sums = table.rows.index_add(0, rows.flatten().long(), shares).view(-1, *lattice, 4).movedim(-1, 1)

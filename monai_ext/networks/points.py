@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from monai_ext.fields import shrunk_shape, voxel_grid
+from monai_ext.fields.filters import resize_positions
 
 
 class DrivingPoints(NamedTuple):
@@ -47,8 +48,7 @@ class GridPoints(nn.Module):
         """Every point selector gets both images, `(B, 2, I, J, K)`, and both feature maps; a grid needs the shape."""
         counts = shrunk_shape(pair.shape[2:], self.spacing)
         index = voxel_grid(counts, pair.device).flatten(2)[0]
-        along_axes = [(index[axis] + 0.5) * (pair.shape[2 + axis] / counts[axis]) - 0.5 for axis in range(3)]
-        positions = torch.stack(along_axes).expand(len(pair), -1, -1)
+        positions = resize_positions(index[None], counts, pair.shape[2:]).expand(len(pair), -1, -1)
         if self.neighbors is not None:
             return DrivingPoints.with_nearest_neighbors(positions, self.neighbors)
         steps = voxel_grid((3, 3, 3), pair.device).flatten(2)[0] - 1

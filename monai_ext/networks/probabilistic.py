@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from monai_ext.fields import compose, integrate, is_inside, resize, resize_field, sample, shrunk_shape, voxel_grid
 from monai_ext.fields.correlation import masked_mean
+from monai_ext.fields.filters import resize_positions
 from monai_ext.fields.halves import Halves
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.fields.table import VoxelTable, cat_channels_last
@@ -127,15 +128,10 @@ class ProbabilisticRegistrationNet(RegistrationNet):
                 if share:
                     step = resize_field(integrate(velocity * share, self.integration_steps), finest)
                     fields[side] = compose(fields[side], step) if number else step
-        points = _rescaled(points, shape, finest)
-        points = _rescaled(points + sample(fields[0], points) if midway else points, finest, pair.shape[2:])
+        points = resize_positions(points, shape, finest)
+        points = resize_positions(points + sample(fields[0], points) if midway else points, finest, pair.shape[2:])
         field = fields[1] - fields[0] if midway else resize_field(fields[1], pair.shape[2:])
         return Halves(*fields), Match(field, points, None, disagreement)
-
-
-def _rescaled(points: Tensor, old: Sequence[int], new: Sequence[int]) -> Tensor:
-    """`(B, 3, N)` positions in voxels of another grid over the same extent."""
-    return torch.stack([(points[:, axis] + 0.5) * (new[axis] / old[axis]) - 0.5 for axis in range(3)], dim=1)
 
 
 def _warped(side: Tensor, field: Tensor) -> Tensor:

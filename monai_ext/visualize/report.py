@@ -49,7 +49,7 @@ def write_report(
     body = (
         f"<h1>{names}</h1><div class='verdict {metrics['verdict']}'><b>Verdict: {metrics['verdict']}</b>"
         + (f"<ul>{doubts}</ul>" if doubts else ". No check failed, which is no proof: look at the pictures.")
-        + "".join(f"<p><b>Note:</b> {text(note)}</p>" for note in metrics.get("notes", []))
+        + "".join(f"<p><b>Note:</b> {text(note)}</p>" for note in metrics["notes"])
         + f"</div>{asset('viewer.html')}{_metric_tables(metrics)}"
         + f"<script id='data' type='application/json'>{_data(registration, fixed_label, moving_label, uncertainty)}"
         + f"</script><script>{asset('viewer.js')}</script>"
