@@ -25,7 +25,7 @@ class OrthogonalAdam(torch.optim.Adam):
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for kernel in group["params"]:
-                if kernel.grad is None or kernel.ndim != 5 or min(kernel.shape[:2]) < 8 or kernel.shape[2] == 1:
+                if kernel.grad is None or kernel.ndim < 4 or min(kernel.shape[:2]) < 8 or kernel.shape[2] == 1:
                     continue
                 # Adam expects its own entries in every state that it loads.
                 state = self.state[kernel]
