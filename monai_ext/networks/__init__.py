@@ -21,6 +21,7 @@ from monai_ext.networks.predictor import DrivingPointsPredictor
 from monai_ext.networks.probabilistic import MatchingLevel, ProbabilisticRegistrationNet
 from monai_ext.networks.quantizer import VectorQuantizer
 from monai_ext.networks.regression import RegressionRegistrationNet, VoxelMorphBaseline
+from monai_ext.networks.slice_unet import SliceUNet
 from monai_ext.networks.spread import SpreadPoints
 from monai_ext.networks.unet import UNetFeatures
 
@@ -45,6 +46,7 @@ __all__ = [
     "ProbabilisticRegistrationNet",
     "RegistrationNet",
     "RegressionRegistrationNet",
+    "SliceUNet",
     "SpreadPoints",
     "UNetFeatures",
     "VectorQuantizer",
