@@ -17,7 +17,9 @@ from monai_ext.io.bundles import INFERENCE
 from monai_ext.io.json_files import read_json
 from monai_ext.options import NAMES
 
-_PER_COMMAND = {"bundle_root", "device", "progress", "dataset_dir", "output_dir", "job"}
+RUN_OPTIONS = ("compared_pairs", "bundle_name", "authors", "data_terms")
+"""Every training takes these, whichever configs it runs. They do not change the weights."""
+_PER_COMMAND = {"bundle_root", "device", "progress", "dataset_dir", "output_dir", "job", "network"}
 _ENTRY_POINTS = {"imports", "initialize", "run", "training", "inference", "evaluation", "finalize"}
 
 
@@ -26,10 +28,10 @@ def unparsed(parser: ConfigParser) -> dict[str, Any]:
     return {key: value for key, value in parser.get().items() if key != "_meta_"}
 
 
-def inference_with(root: str | Path, other: dict[str, Any]) -> dict[str, Any]:
-    """A bundle's `inference.json`, with the `other` config's value for each setting that both have."""
+def inference_with(root: str | Path, other: dict[str, Any], kept: Collection[str] = ()) -> dict[str, Any]:
+    """A bundle's `inference.json`, with the `other` config's value for each setting that both have, but `kept`."""
     config = read_json(Path(root, INFERENCE))
-    wanted = set(config) & set(other) - _PER_COMMAND - _ENTRY_POINTS
+    wanted = set(config) & set(other) - _PER_COMMAND - _ENTRY_POINTS - set(kept)
     while wanted:
         config |= {key: other[key] for key in other if key in wanted}
         wanted = _references(config) & set(other) - set(config)
@@ -45,6 +47,7 @@ def check_overrides(config: dict[str, Any], root: str | Path, also_used: Collect
     # Training and evaluation pass the settings of inference on.
     passed_on = read_json(Path(root, INFERENCE)).keys() - set(NAMES) if Path(root, INFERENCE).exists() else set()
     used = _references(config) | _ENTRY_POINTS | passed_on | set(also_used)
+    used |= set(RUN_OPTIONS if "TrainingJob" in str(config.get("job")) else ())
     for key, value in config.items():
         # An overlay may have brought in a value that only another file uses.
         if key not in used and value not in declared.get(key, ()) and not key.startswith("_"):

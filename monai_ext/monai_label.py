@@ -21,13 +21,14 @@ from monai.utils import convert_to_tensor
 from monai_ext.data import PairInputs
 from monai_ext.errors import InputError
 from monai_ext.inferers import RegistrationPipeline
-from monai_ext.io.bundles import INFERENCE, METADATA, TRAIN, WEIGHTS, copied_bundle, find_bundle
+from monai_ext.io.bundles import CARD, INFERENCE, METADATA, TERMS, TRAIN, WEIGHTS, copied_bundle, find_bundle
 from monai_ext.io.json_files import read_json, write_json
 from monai_ext.io.nifti import write_image
 from monai_ext.io.writing import staged
 from monai_ext.transforms.meta import like
 
 _ATLAS, _ATLAS_LABEL = "atlas/image.nii.gz", "atlas/label.nii.gz"
+_OF_THE_WEIGHTS = ("name", "authors", "copyright", "data_source", "data_summary", "eval_metrics", "comparison")
 _OTHER_TASKS = ("deepedit", "deepgrow", "detection", "classification")
 """MONAI Label takes a model with one of these in its name for another kind of task."""
 
@@ -115,8 +116,12 @@ def install(
             write_image(folder / path, scan.array, scan.grid)
         write_json(folder / INFERENCE, read_json(folder / INFERENCE) | _inference_config(names))
         write_json(folder / METADATA, _labeling_metadata(read_json(folder / METADATA), names))
-        if (folder / TRAIN).exists():
-            write_json(folder / TRAIN, _training_config(read_json(folder / TRAIN)))
+        if (folder / TRAIN).exists() and "plan" in read_json(folder / TRAIN):
+            # The app replaces only weights, and a training that configures itself makes another network.
+            (folder / TRAIN).unlink()
+            (folder / "configs/multi_gpu_train.json").unlink(missing_ok=True)
+        elif (folder / TRAIN).exists():
+            write_json(folder / TRAIN, _training_config(read_json(folder / TRAIN)) | {"bundle_name": name})
     return app / "model" / name
 
 
@@ -131,12 +136,16 @@ def next_run(bundle_root: str) -> str:
 
 
 def adopt(run: str, bundle_root: str) -> None:
-    """Serve a finished run's weights from now on. Those served so far are kept in that run's folder."""
+    """Serve a finished run's weights from now on, with their model card. Those served so far are kept in the run."""
     if not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0:
         served = Path(bundle_root, WEIGHTS)
-        for source, target in ((served, Path(run, "training", "weights_before.pt")), (Path(run, WEIGHTS), served)):
+        copies = [(Path(run, name), Path(bundle_root, name)) for name in (WEIGHTS, CARD, TERMS)]
+        for source, target in ((served, Path(run, "training", "weights_before.pt")), *copies):
             with staged(target) as scratch:
                 shutil.copyfile(source, scratch)
+        old, new = (read_json(Path(root, METADATA)) for root in (bundle_root, run))
+        kept = {key: value for key, value in old.items() if key not in _OF_THE_WEIGHTS}
+        write_json(Path(bundle_root, METADATA), kept | {key: new[key] for key in _OF_THE_WEIGHTS if key in new})
 
 
 def _inference_config(names: dict[str, str]) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 
 from monai_ext.configs import check_overrides, inference_with, unparsed
 from monai_ext.errors import InputError, exit_in_one_line, unwrap_input_error
+from monai_ext.io.bundles import TRAIN
+from monai_ext.io.json_files import read_json
 from monai_ext.options import NAMES
 
 
@@ -46,8 +48,12 @@ def check(*ids: str) -> None:
 
 
 def inference_config(root: str | Path) -> dict[str, Any]:
-    """A bundle's `inference.json`, with the running config's value for each setting that both have."""
-    return inference_with(root, running_config())
+    """A bundle's `inference.json`, with the running config's value for each setting that both have.
+
+    What `train.json` itself says is left out: it describes the next training, and not the weights beside it.
+    """
+    config, recipe = running_config(), read_json(Path(root, TRAIN)) if Path(root, TRAIN).is_file() else {}
+    return inference_with(root, config, [key for key in recipe if config.get(key, ...) == recipe[key]])
 
 
 def choice(setting: str, name: str, choices: dict[str, Any]) -> Any:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from monai_ext.data.columns import PAIR_ALIASES, is_pair_header, known_columns
 from monai_ext.data.landmarks import Learn2RegPoints
+from monai_ext.data.pair import PairInputs
 from monai_ext.errors import InputError
 from monai_ext.io.json_files import read_json
 from monai_ext.io.tables import read_table
@@ -60,6 +61,16 @@ def list_scans(dataset: str | Path | None) -> list[Entry]:
 def landmarks_of(entry: Entry) -> str | Learn2RegPoints:
     """A scan's points, as `read_landmarks` takes them."""
     return Learn2RegPoints(entry["landmarks"]) if entry.get("landmarks_are_indices") else entry["landmarks"]
+
+
+def read_pair(fixed: Entry, moving: Entry) -> PairInputs:
+    """Two scans with their masks, and with the labels and landmarks that both have."""
+    files: dict[str, Any] = {"fixed_mask": fixed.get("mask"), "moving_mask": moving.get("mask")}
+    if fixed.get("label") and moving.get("label"):
+        files |= {"fixed_label": fixed["label"], "moving_label": moving["label"]}
+    if fixed.get("landmarks") and moving.get("landmarks"):
+        files |= {"fixed_landmarks": landmarks_of(fixed), "moving_landmarks": landmarks_of(moving)}
+    return PairInputs.read(fixed["image"], moving["image"], **files)
 
 
 def scan_name(path: str | Path) -> str:

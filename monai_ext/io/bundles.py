@@ -8,22 +8,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from monai_ext.errors import InputError
+from monai_ext.io.checkpoints import read_checkpoint
 from monai_ext.io.json_files import read_json
 from monai_ext.io.writing import staged
 
 INFERENCE, TRAIN, METADATA = (Path("configs", f"{name}.json") for name in ("inference", "train", "metadata"))
 LABEL_TRAIN = Path("configs", "monailabel_train.json")
 WEIGHTS = Path("models", "model.pt")
+CARD, TERMS = Path("docs", "README.md"), Path("docs", "data_license.txt")
 FORMAT_VERSION = 1
 """Of a bundle's configs and weights. Every release opens all earlier ones."""
 
 
 def find_bundle(bundle: str | Path) -> Path:
     """Return the folder of a shipped bundle, given its bare name, or of any other, given its path."""
-    package = Path(__file__).parent.parent
-    # A wheel holds the bundles inside the package; a checkout holds them beside it.
-    home = package / "bundles" if (package / "bundles").is_dir() else package.parent / "bundles"
-    shipped = {folder.name: folder for folder in sorted(home.iterdir()) if (folder / INFERENCE).is_file()}
+    shipped = {folder.name: folder for folder in sorted(_home().iterdir()) if (folder / INFERENCE).is_file()}
     if isinstance(bundle, str) and bundle in shipped:
         if Path(bundle, INFERENCE).is_file() and not shipped[bundle].samefile(bundle):
             raise InputError(
@@ -36,6 +35,30 @@ def find_bundle(bundle: str | Path) -> Path:
         raise InputError(f"bundle {bundle}: neither one of {', '.join(shipped)} nor a folder with {INFERENCE}")
     check_format(Path(bundle))
     return Path(bundle)
+
+
+def find_general() -> Path:
+    """The shipped `general`, even where a folder of the user's has that name."""
+    return _home() / "general"
+
+
+def _home() -> Path:
+    package = Path(__file__).parent.parent
+    # A wheel holds the bundles inside the package; a checkout holds them beside it.
+    return package / "bundles" if (package / "bundles").is_dir() else package.parent / "bundles"
+
+
+def bundle_name(root: Path) -> str:
+    """As its metadata gives it."""
+    return str(read_json(root / METADATA).get("name", "unnamed")) if (root / METADATA).is_file() else "unnamed"
+
+
+def has_weights(root: Path) -> bool:
+    """`general` has a file of weights, as MONAI requires, but nothing in it."""
+    try:
+        return bool(read_checkpoint(root / WEIGHTS))
+    except InputError:
+        return False
 
 
 def check_format(root: Path) -> None:

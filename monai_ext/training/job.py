@@ -15,14 +15,25 @@ from monai.utils import ensure_tuple
 
 from monai_ext import workflow
 from monai_ext.configs import check_overrides, unparsed
+from monai_ext.data.listing import Entry
 from monai_ext.errors import InputError, unwrap_input_error
-from monai_ext.io.bundles import find_bundle
+from monai_ext.io.bundles import TRAIN, bundle_name, find_bundle, find_general, has_weights
+from monai_ext.io.json_files import read_json
+from monai_ext.io.tables import write_table
+from monai_ext.io.writing import staged
 from monai_ext.networks import RegistrationNet
+from monai_ext.results.comparison import Comparison
+from monai_ext.training.comparison import NEW, ScanPair, as_rows, score_bundles, validation_pairs, were_trained_on
 from monai_ext.training.dictionary import DictionaryStage
+from monai_ext.training.model_card import ModelCard
+from monai_ext.training.plan import Plan
 from monai_ext.training.processes import training_device
-from monai_ext.training.run_folder import RunFolder
+from monai_ext.training.run_folder import RunFolder, scans_learned_by
 from monai_ext.training.stage import Machine, Stage
+from monai_ext.training.survey import Survey
 from monai_ext.weights import load_weights
+
+_COMPARED_PAIRS = 10
 
 
 class TrainingJob:
@@ -38,6 +49,7 @@ class TrainingJob:
         amp: use mixed precision where the hardware has it.
         num_workers: processes that prepare samples; by default they follow the number of cores.
         progress: show a bar, and a line for each epoch.
+        plan: any that has chosen settings of the config from the data.
     """
 
     def __init__(
@@ -51,7 +63,9 @@ class TrainingJob:
         amp: bool = True,
         num_workers: int | None = None,
         progress: bool = True,
+        plan: Plan | None = None,
     ) -> None:
+        self.plan = plan
         self.network = network
         self.stages = [stage for stage in stages if stage is not None]
         self.folder = folder
@@ -64,7 +78,7 @@ class TrainingJob:
         self.machine = Machine(training_device(device), amp, num_workers, progress)
 
     def run(self, config: dict[str, Any] | None = None) -> str:
-        """Train or resume, then write the bundle and return its folder.
+        """Train or resume, score the result, write the bundle and return its folder.
 
         `config` declared this job, and goes into the bundle; by default it is the one that MONAI is running.
         """
@@ -79,9 +93,21 @@ class TrainingJob:
             "training_scans": [subject.entry for subject in samples.subjects],
             "validation_scans": [subject.entry for subject in samples.validation_subjects],
         }
+        survey = self.plan.survey if self.plan else Survey(*scans.values())
+        card = ModelCard.of(config, self.folder.path, survey, self.bundle_root, self.start)
+        count = config.get("compared_pairs", _COMPARED_PAIRS)
+        if type(count) is not int or count < 0:
+            raise InputError(f"--compared_pairs must be a whole number, or 0 for none, got {count!r}")
+        opening = ["Found:", *(f"  {sentence}" for sentence in survey.sentences())]
+        if self.plan:
+            opening += ["Chosen; give any of these options to change it:"]
+            opening += [f"  {line}" for line in self.plan.lines(config, read_json(self.bundle_root / TRAIN))]
+            config = self.plan.settled(config)
         idist.barrier()
         with self.folder.claimed(self.bundle_root, config, scans) if leads else nullcontext():
             idist.barrier()
+            if leads:
+                print(*opening, sep="\n", flush=True)
             *earlier, last = self.stages
             taught = [stage.run(self.folder.work / stage.name, self.machine) for stage in earlier]
             # Without labels or earlier weights, the anatomy network has to learn from the registration.
@@ -89,14 +115,33 @@ class TrainingJob:
                 self.network.anatomy.requires_grad_(False)
             last.run(self.folder.work / last.name, self.machine)
             if leads:
-                self.folder.write_bundle(self.bundle_root, config, self.network, self.start)
+                with self.folder.new_bundle(self.bundle_root, config, self.network) as bundle:
+                    pairs = validation_pairs(scans["validation_scans"], count)
+                    comparison = self._compare(bundle, pairs, scans["training_scans"]) if pairs else None
+                    card.write(bundle, comparison)
                 print(f"The trained bundle is {self.folder.path}")
+                if comparison:
+                    print("On the validation subjects:", *comparison.table(), *comparison.advice(), sep="\n")
         return str(self.folder.path)
 
     def run_or_exit(self) -> None:
         """For a bundle's config; see `workflow.as_command`."""
         with workflow.as_command():
             self.run()
+
+    def _compare(self, bundle: Path, pairs: list[ScanPair], training: list[Entry]) -> Comparison:
+        origin = self.start or self.bundle_root
+        name, bundles = f"the starting bundle ({bundle_name(origin)})", {"general": find_general()}
+        if has_weights(origin):
+            bundles[name] = origin
+        was_seen = were_trained_on(pairs, scans_learned_by(origin))
+        flattered = [name] if was_seen and name in bundles else []
+        if were_trained_on(pairs, training) or (was_seen and self.start):
+            flattered.append(NEW)
+        comparison = Comparison(score_bundles(bundles | {NEW: bundle}, pairs, self.machine), NEW, flattered)
+        with staged(self.folder.work / "comparison.csv") as scratch:
+            write_table(scratch, as_rows(comparison, pairs))
+        return comparison
 
 
 def train(

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from pathlib import Path
@@ -15,28 +15,35 @@ from typing import Any
 from monai.bundle import ConfigParser
 from torch import nn
 
-from monai_ext.configs import inference_with, unparsed
+from monai_ext.configs import RUN_OPTIONS, inference_with, unparsed
+from monai_ext.data.listing import Entry
 from monai_ext.errors import InputError
-from monai_ext.io.bundles import FORMAT_VERSION, INFERENCE, LABEL_TRAIN, METADATA, TRAIN, WEIGHTS
+from monai_ext.io.bundles import CARD, INFERENCE, LABEL_TRAIN, METADATA, TERMS, TRAIN, WEIGHTS
 from monai_ext.io.checkpoints import write_checkpoint
 from monai_ext.io.json_files import read_json, write_json
 from monai_ext.io.output_folder import OutputFolder
 from monai_ext.io.writing import SCRATCH_PREFIX, staged
 
 _FREE_ON_RESUME = ("bundle_root", "output_dir", "device", "num_workers", "progress", "initialize", "finalize")
+_BLANK = {
+    "bundle_root": "$monai_ext.workflow.bundle_root()",
+    "finetune": False,
+    **dict.fromkeys(("dataset_dir", "output_dir", "device", "fixed", "moving")),
+}
+"""What a config says in place of the user's files and machine."""
 _NOT_KEPT = (
-    "bundle_root",
-    "output_dir",
-    "dataset_dir",
-    "device",
-    "finetune",
+    *RUN_OPTIONS,
     "initialize",
     "finalize",
+    "folder#path",
+    "split#dataset_dir",
+    "job#finetune",
     "train#dataset#data",
     "validate#dataset#data",
     "train#handlers",
 )
-_TERMS = Path("docs", "data_license.txt")
+_USUAL_CONFIGS = ("evaluate.json", "multi_gpu_train.json", "paper.json", "logging.conf")
+_SETTINGS = Path("training", "settings.json")
 _SCANS = ("training_scans", "validation_scans")
 _RECIPE = "bundle_configs_sha256"
 
@@ -49,7 +56,7 @@ class RunFolder:
             raise InputError(f"--output_dir must be a folder, got {path!r}; put ./ before a name that is a number")
         self.path = Path(path)
         self.work = self.path / "training"
-        self._settings = self.work / "settings.json"
+        self._settings = self.path / _SETTINGS
         self._output = OutputFolder(path, "bundle", [WEIGHTS.as_posix()])
         self._check_unfinished()
 
@@ -63,7 +70,7 @@ class RunFolder:
                 recipe = earlier.pop(_RECIPE, None)
                 self._check_same(settings, earlier)
             self._set_unlisted_bundle_aside(source)
-            self._output.check(name.as_posix() for name in (*_copied(source), _TERMS))
+            self._output.check(name.as_posix() for name in (*_copied(source), TERMS, CARD))
             for scratch in self.work.glob(f"**/{SCRATCH_PREFIX}*"):
                 shutil.rmtree(scratch, ignore_errors=True)
             write_json(self._settings, settings | {_RECIPE: recipe})
@@ -88,22 +95,20 @@ class RunFolder:
             return None
         return own | {key: value for key, value in config.items() if key not in settings}
 
-    def write_bundle(self, source: Path, config: dict[str, Any], network: nn.Module, start: Path | None) -> None:
-        """Copy the `source` bundle with this run's configs and weights.
-
-        Weights that began as those of the bundle `start` remain under the terms of its data.
-        """
-        copies = {name: source / name for name in _copied(source)}
-        if start and (start / _TERMS).is_file():
-            copies[_TERMS] = start / _TERMS
+    @contextmanager
+    def new_bundle(self, source: Path, config: dict[str, Any], network: nn.Module) -> Iterator[Path]:
+        """Yield a copy of the `source` bundle with this run's configs and weights. It arrives when the block ends."""
+        scans = {Path(scan["image"]).name for key in _SCANS for scan in self._earlier_settings()[key]}
+        own = {TRAIN: _without_data(config, read_json(source / TRAIN)), INFERENCE: inference_with(source, config)}
         with self._output.replacing() as scratch:
-            for name, file in copies.items():
-                with staged(scratch / name) as copy:
-                    shutil.copyfile(file, copy)
-            write_json(scratch / TRAIN, _without_data(config, read_json(source / TRAIN)))
-            write_json(scratch / INFERENCE, inference_with(source, config))
-            write_json(scratch / METADATA, _own_metadata(read_json(source / METADATA)))
+            for name in _copied(source):
+                if name in own or (name.name in _USUAL_CONFIGS and name.suffix == ".json"):
+                    write_json(scratch / name, _blanked(own.get(name) or read_json(source / name)))
+                elif not _is_private(source / name, scans):
+                    with staged(scratch / name) as copy:
+                        shutil.copyfile(source / name, copy)
             write_checkpoint(scratch / WEIGHTS, {name: value.cpu() for name, value in network.state_dict().items()})
+            yield scratch
 
     def _check_unfinished(self) -> None:
         if (self.path / WEIGHTS).exists():
@@ -141,14 +146,25 @@ class RunFolder:
     def _set_unlisted_bundle_aside(self, source: Path) -> None:
         """Release 0.2, whose lock was here, could be killed between its last stage and the last file of its bundle."""
         if (self.work / "registration/history.csv").exists() and (self.work / ".lock").exists():
-            for name in (*_copied(source), _TERMS):
+            for name in (*_copied(source), TERMS, CARD):
                 if (self.path / name).exists():
                     os.renames(self.path / name, self.work / "unfinished_bundle" / name)
         (self.work / ".lock").unlink(missing_ok=True)
 
 
+def scans_learned_by(bundle: Path) -> list[Entry]:
+    """As far as the runs in its folder still tell; MONAI Label keeps its own in `runs/`."""
+    scans = []
+    for file in (bundle / _SETTINGS, *bundle.glob(f"runs/*/{_SETTINGS.as_posix()}")):
+        with suppress(InputError):
+            scans += [Entry(image=scan["image"]) for scan in read_json(file).get(_SCANS[0], [])]
+    return scans
+
+
 def _settings_of(config: dict[str, Any]) -> dict[str, Any]:
-    settings = {key: value for key, value in config.items() if key not in (*_FREE_ON_RESUME, "dataset_dir")}
+    settings = {
+        key: value for key, value in config.items() if key not in (*_FREE_ON_RESUME, *RUN_OPTIONS, "dataset_dir")
+    }
     return dict(json.loads(json.dumps(settings, default=str)))
 
 
@@ -171,11 +187,13 @@ def _without_data(config: dict[str, Any], original: dict[str, Any]) -> dict[str,
     return unparsed(kept)
 
 
-def _own_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
-    origin = f"Trained on its user's data with the configs of the {metadata['name']} bundle."
-    metadata = {key: value for key, value in metadata.items() if key not in ("data_source", "eval_metrics")}
-    return metadata | {
-        "description": origin,
-        "changelog": {metadata["version"]: origin},
-        "monai_ext_format": FORMAT_VERSION,
-    }
+def _blanked(config: dict[str, Any]) -> dict[str, Any]:
+    return config | {key: value for key, value in _BLANK.items() if key in config and config[key] != "."}
+
+
+def _is_private(file: Path, scans: Collection[str]) -> bool:
+    """A further file in `configs/` may be a list of the scans, or an overlay that says where they are."""
+    if file.name in (*_USUAL_CONFIGS, METADATA.name, "LICENSE"):
+        return False
+    text = file.read_text("utf-8", "replace")
+    return any(word in text for word in (*scans, "dataset_dir", "output_dir", '"finetune"'))
