@@ -23,6 +23,7 @@ DATA = ROOT.parent / "shared/data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs the real scans")
 BUNDLES = ("general", "abdomen_ct", "abdomen_mr", "prostate_mr")
 _BRIEF = {"max_epochs": 1, "steps_per_epoch": 2, "patch_shape": [16, 16, 16], "num_workers": 0, "device": "cpu"}
+_BRIEF["compared_pairs"] = 0
 _ABDOMEN = _BRIEF | {"pair_shape": [18, 18, 18], "anatomy#channels": [8, 8, 8, 8]}
 _PROSTATE = _BRIEF | {"box_shape": [16, 16, 16], "channels": [8, 8, 8, 8], "collaborative_codes": 4}
 TINY = {
