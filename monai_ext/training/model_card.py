@@ -65,7 +65,8 @@ class ModelCard:
     @property
     def _origin(self) -> str:
         start = f"the weights of {bundle_name(self.start)}" if self.start else "nothing"
-        return f"Trained from {start} on {len(self.survey.training)} scans, with the configs of {bundle_name(self.source)}."
+        count = len(self.survey.training)
+        return f"Trained from {start} on {count} scans, with the configs of {bundle_name(self.source)}."
 
     def _metadata(self, comparison: Comparison | None) -> dict[str, Any]:
         metadata = {

@@ -13,6 +13,7 @@ from monai_ext.errors import InputError
 from monai_ext.inferers import Restraint
 from monai_ext.io.bundles import INFERENCE, find_bundle
 from monai_ext.io.json_files import read_json
+from monai_ext.losses.segmentation import UNLABELED
 from monai_ext.training.split import SubjectSplit
 from monai_ext.training.survey import Survey
 
@@ -86,6 +87,10 @@ class Plan:
 
     def anatomy_epochs(self, classes: int, slice_axis: int | None) -> int:
         """What two cores do in less than half an hour."""
+        if type(classes) is not int or classes == 1 or not 0 <= classes <= UNLABELED:
+            raise InputError(
+                f"--classes counts the background too, so it is 2 to 255, or 0 for no U-Net; got {classes!r}"
+            )
         return 0 if not classes else 50 if slice_axis is None else 100
 
     def kinship(self, classes: int) -> list[float]:
