@@ -16,9 +16,10 @@ import numpy as np
 import pytest
 import torch
 
-from monai_ext import InputError
+from monai_ext import InputError, Registrar
 from monai_ext.data.phantom import make_phantom
 from monai_ext.io import read_scan
+from monai_ext.io.json_files import read_json, write_json
 from monai_ext.monai_label import LabelsForClientd, install
 from tests.helpers import ROOT, train
 
@@ -51,6 +52,8 @@ def folder(phantom, cohort, tmp_path_factory):
             str(folder / "atlas_label.nii.gz"),
             "7=Spleen, 300=aorta",
         )
+    recipe = folder / "app/model/tiny/configs/train.json"
+    write_json(recipe, read_json(recipe) | {"compared_pairs": 0})
     return folder
 
 
@@ -133,6 +136,9 @@ def test_training_replaces_the_served_weights_and_keeps_the_old(request_to, fold
     for name in ("anatomy.head.weight", "network.head.weight"):
         assert not torch.equal(torch.load(served)[name], before[name])
     torch.testing.assert_close(torch.load(folder / "app/model/tiny/runs/1/training/weights_before.pt"), before)
+    finished = Registrar(folder / "app/model/tiny/runs/1", "cpu").pipeline.network
+    torch.testing.assert_close(finished.state_dict(), torch.load(served))
+    assert "the weights of tiny" in (folder / "app/model/tiny/docs/README.md").read_text()
     assert infer(request_to, "tiny").get_fdata().max() == 301
 
 

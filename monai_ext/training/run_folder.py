@@ -31,17 +31,15 @@ _BLANK = {
     **dict.fromkeys(("dataset_dir", "output_dir", "device", "fixed", "moving")),
 }
 """What a config says in place of the user's files and machine."""
-_NOT_KEPT = (
-    *RUN_OPTIONS,
-    "initialize",
-    "finalize",
-    "folder#path",
-    "split#dataset_dir",
-    "job#finetune",
-    "train#dataset#data",
-    "validate#dataset#data",
-    "train#handlers",
-)
+_REFERENCES = {
+    "folder#path": "@output_dir",
+    "split#dataset_dir": "@dataset_dir",
+    "job#finetune": "@finetune",
+    "train#dataset#data": "$@split.training",
+    "validate#dataset#data": "$@split.validation",
+}
+"""The same, for places where a user may have written a path over a reference."""
+_NOT_KEPT = (*RUN_OPTIONS, *_REFERENCES, "initialize", "finalize", "train#handlers")
 _USUAL_CONFIGS = ("evaluate.json", "multi_gpu_train.json", "paper.json", "logging.conf")
 _SETTINGS = Path("training", "settings.json")
 _SCANS = ("training_scans", "validation_scans")
@@ -184,6 +182,9 @@ def _without_data(config: dict[str, Any], original: dict[str, Any]) -> dict[str,
     )
     source = ConfigParser(original)
     kept.update({key: source[key] for key in _NOT_KEPT if key in source})
+    for key, reference in _REFERENCES.items():
+        if key in kept and kept[key] and not str(kept[key]).startswith(("@", "$@")):
+            kept[key] = reference
     return unparsed(kept)
 
 

@@ -97,9 +97,10 @@ class Survey:
         facts = self.summary()
         spacing, extent = (" x ".join(f"{size:g}" for size in facts[f"median_{n}_mm"]) for n in ("spacing", "extent"))
         labels = f"{len(self.labeled)} of the training scans have labels, with the ids {_spans(self.label_ids)}."
+        overlap = ", which also train" if len(self.entries) < len(self.training) + len(self.validation) else ""
         return [
-            "Training has {training_scans} scans of {training_subjects} subjects, "
-            "and validation {validation_scans} of {validation_subjects}.".format(**facts),
+            f"Training has {len(self.training)} scans of {facts['training_subjects']} subjects, "
+            f"and validation {len(self.validation)} of {facts['validation_subjects']}{overlap}.",
             "Pairs are visits of one subject." if self.pairs == "visits" else "Pairs are of different subjects.",
             labels if self.labeled else "No training scan has labels.",
             f"The median scan covers {extent} mm with voxels of {spacing} mm.",

@@ -73,6 +73,9 @@ def run(cohort, tmp_path_factory):
     for name in ("train", "evaluate"):
         file = folder / f"copy/configs/{name}.json"
         write_json(file, read_json(file) | {"dataset_dir": str(cohort), "bundle_root": str(folder / "copy")})
+    recipe = read_json(folder / "copy/configs/train.json")
+    recipe["split"]["dataset_dir"] = str(cohort)
+    write_json(folder / "copy/configs/train.json", recipe)
     write_json(folder / "copy/configs/list.json", {"scans": ["images/s3.nii.gz"]})
     settings = {"finetune": True, "validation_share": 0, "compared_pairs": 1, "authors": ("Radiology", "Physics")}
     return monai_ext.train(folder / "copy", cohort, folder / "second", **settings)
