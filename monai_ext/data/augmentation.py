@@ -10,6 +10,8 @@ from nibabel.affines import from_matvec
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from monai_ext.data.artifacts import field_of_view, other_contrast, with_hot_spots
+from monai_ext.data.view import UNLABELED, View
 from monai_ext.fields import smooth
 from monai_ext.fields.simulation import smooth_noise
 from monai_ext.geometry import Grid
@@ -28,6 +30,9 @@ class Augmentation:
         noise: the largest deviation of added noise, for images in [0, 1].
         blur: the largest blur across slices, in voxels; within slices it is half that.
         mirror: half the views swap left and right; only for anatomy without a side.
+        cut: the share of the views that keep only a slab, a box or a cylinder.
+        hot: the share with small, bright spots, as metal or a tracer leaves.
+        remap: the share whose tissues get new brightnesses in a new order, as in another modality.
     """
 
     degrees: float = 6.0
@@ -38,6 +43,9 @@ class Augmentation:
     noise: float = 0.04
     blur: float = 0.9
     mirror: bool = False
+    cut: float = 0.0
+    hot: float = 0.0
+    remap: float = 0.0
 
     def place(self, grid: Grid, rng: np.random.Generator, strength: float = 1.0) -> Grid:
         """Turn and stretch a grid about its center."""
@@ -55,9 +63,20 @@ class Augmentation:
                 flipped[name][0].neg_()
         return flipped
 
-    def deformation(self, grid: Grid, rng: np.random.Generator) -> Tensor:
+    def deformation(self, grid: Grid, rng: np.random.Generator, device: torch.device | None = None) -> Tensor:
         """Return a `(1, 3, *grid.shape)` field in voxels."""
-        return self.elastic * smooth_noise(3, grid.shape, 12, rng)
+        return self.elastic * smooth_noise(3, grid.shape, 12, rng, device)
+
+    def spoiled(self, view: View, rng: np.random.Generator) -> View:
+        """A view as another scanner, protocol and field of view would have given it."""
+        image, mask, classes = view
+        if self.remap and rng.random() < self.remap:
+            image = other_contrast(image, classes, rng)
+        if self.hot and rng.random() < self.hot:
+            image = with_hot_spots(image, rng)
+        if self.cut and rng.random() < self.cut:
+            mask = mask * field_of_view(mask.shape[2:], rng, mask.device)
+        return View(self.recolor(image, rng), mask, classes.masked_fill(mask < 0.5, UNLABELED))
 
     def recolor(self, image: Tensor, rng: np.random.Generator) -> Tensor:
         """Change a `(1, 1, I, J, K)` image in [0, 1] as another scanner, protocol or contrast phase would."""
@@ -67,6 +86,7 @@ class Augmentation:
         image = image.clamp(min=0) ** gamma
         for waves, height in enumerate(rng.normal(0, self.contrast / 2, 3), 1):
             image = image + torch.sin(image * (np.pi * waves)) * (height / waves)
-        image = image * gain * (self.bias * smooth_noise(1, image.shape[2:], 20, rng)).exp()
-        noise = torch.from_numpy(rng.standard_normal(tuple(image.shape), np.float32))
+        image = image * gain * (self.bias * smooth_noise(1, image.shape[2:], 20, rng, image.device)).exp()
+        generator = torch.Generator(image.device).manual_seed(int(rng.integers(2**62)))
+        noise = torch.randn(image.shape, generator=generator, device=image.device)
         return image.add_(noise, alpha=self.noise * rng.random() ** 2).clamp_(0, 1)

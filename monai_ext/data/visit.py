@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from monai_ext.fields import affine_positions, compose, integrate, map_vectors, resize, resize_field, shrunk_shape
+from monai_ext.fields.device import upload
 from monai_ext.fields.simulation import growth_field, smooth_noise
 from monai_ext.geometry import Grid
 
@@ -30,21 +31,22 @@ class VisitMotion:
     elastic: float = 1.2
     growth: float = 0.12
 
-    def __call__(self, grid: Grid, rng: np.random.Generator) -> Tensor:
+    def __call__(self, grid: Grid, rng: np.random.Generator, device: torch.device | None = None) -> Tensor:
         """Return a `(1, 3, *grid.shape)` field in voxels, from the second visit to the first."""
         coarse = grid.resized([min(n, max(4, round(n * s / 3))) for n, s in zip(grid.shape, grid.spacing, strict=True)])
         shape, spacing, middle = coarse.shape, coarse.spacing, (np.array(coarse.shape) - 1) / 2
-        velocity = torch.zeros(1, 3, *shape)
+        velocity = torch.zeros(1, 3, *shape, device=device)
         for millimeters, strength in ((45, 1.0), (18, 0.4)):
             even = shrunk_shape((spacing * shape).tolist(), 3)
-            noise = resize(smooth_noise(3, even, millimeters / 3, rng), shape)
+            noise = resize(smooth_noise(3, even, millimeters / 3, rng, device), shape)
             velocity += noise * (strength * self.elastic * rng.uniform(0.3, 1.5))
-        field = integrate(map_vectors(torch.diag(torch.tensor(1 / spacing).float()), velocity), 3)
+        field = integrate(map_vectors(upload(np.diag(1 / spacing), device), velocity), 3)
         for scatter, radii, share in ((3, (15, 30), 1), (10, (4, 9), 3)):
             center = middle + rng.normal(0, scatter, 3) / spacing
             ratio = float(np.exp(rng.normal(0, self.growth * share)))
-            field = compose(field, growth_field(shape, spacing.tolist(), center.tolist(), rng.uniform(*radii), ratio))
+            growth = growth_field(shape, spacing.tolist(), center.tolist(), rng.uniform(*radii), ratio, device)
+            field = compose(field, growth)
         turn = Rotation.from_rotvec(rng.normal(0, self.degrees, 3), degrees=True).as_matrix() - np.eye(3)
         turn = turn * spacing / spacing[:, None]
         rigid = np.column_stack([turn, rng.normal(0, self.shift, 3) / spacing - turn @ middle])
-        return resize_field(field + affine_positions(torch.tensor(rigid).float(), shape), grid.shape)
+        return resize_field(field + affine_positions(upload(rigid, device), shape), grid.shape)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,9 +34,19 @@ def in_chunks(function: Callable[[Tensor], Tensor], rows: Tensor, width: int) ->
     return result
 
 
-def full_precision(tensor: Tensor) -> torch.autocast:
-    """A context that suspends autocast, because half precision would cost coordinates whole voxels."""
-    return torch.autocast("cuda" if tensor.is_cuda else "cpu", enabled=False)
+@contextmanager
+def full_precision(tensor: Tensor) -> Iterator[None]:
+    """Suspend autocast and a GPU's TF32. They would cost coordinates whole voxels, and window sums all their digits."""
+    kernels = (torch.backends.cuda.matmul, torch.backends.cudnn.conv) if tensor.is_cuda else ()  # type: ignore[attr-defined]
+    earlier = [kind.fp32_precision for kind in kernels]
+    try:
+        for kind in kernels:
+            kind.fp32_precision = "ieee"
+        with torch.autocast("cuda" if tensor.is_cuda else "cpu", enabled=False):
+            yield
+    finally:
+        for kind, precision in zip(kernels, earlier, strict=True):
+            kind.fp32_precision = precision
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -68,8 +80,13 @@ def own_device(name: str | torch.device | None = None) -> torch.device:
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
 
 
+def upload(values: Any, device: torch.device | None, dtype: torch.dtype = torch.float32) -> Tensor:
+    """A few numbers as a tensor on `device`. An ordinary copy would first wait for all of a GPU's pending work."""
+    return torch.as_tensor(values, dtype=dtype).to(device, non_blocking=True)
+
+
 @lru_cache(maxsize=256)
 @torch.inference_mode(False)
 def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
-    """A float32 vector that is copied to its device once, because each copy makes a GPU wait."""
-    return torch.tensor(values, dtype=torch.float32, device=device)
+    """A float32 vector that is copied to its device once."""
+    return upload(values, device)

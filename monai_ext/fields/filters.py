@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from monai_ext.fields.device import full_precision
+from monai_ext.fields.device import full_precision, upload
 
 
 def filter_axes(volume: Tensor, matrices: Sequence[Tensor | None]) -> Tensor:
@@ -94,7 +94,7 @@ def _distances(size: int) -> Tensor:
 def _gaussian(size: int, sigma: float, device: torch.device) -> Tensor:
     distance = _distances(size)
     weights = torch.exp(-0.5 * (distance / sigma) ** 2) * (distance <= 3 * sigma + 0.5)
-    return F.normalize(weights, p=1).to(device)
+    return upload(F.normalize(weights, p=1), device)
 
 
 @lru_cache(maxsize=256)
@@ -105,4 +105,4 @@ def _resampler(old: int, new: int, device: torch.device) -> Tensor:
     half_width = max(old / new, 1) / 2
     edges = torch.arange(old, dtype=torch.float64)
     covered = torch.minimum(centers + half_width, edges + 1) - torch.maximum(centers - half_width, edges)
-    return F.normalize(covered.clamp(min=0), p=1).float().to(device)
+    return upload(F.normalize(covered.clamp(min=0), p=1), device)

@@ -11,8 +11,6 @@ from torch import Tensor
 
 from monai_ext.fields.filters import smooth
 
-_ATTEMPTS = 24
-
 
 def jacobian_determinant(field: Tensor) -> Tensor:
     """Return `(B, 1, I, J, K)`: det J of `x + field(x)` for a `(B, 3, I, J, K)` field in voxels.
@@ -33,10 +31,9 @@ def unfold(field: Tensor, floor: float = 0.02) -> Tensor:
     All eight corners of each cell are checked, which also covers finer grids that the field is interpolated to, and so
     is the field's continuation beyond the edge.
     """
-    # A GPU is not asked whether it is done, which would stall it; an attempt without folds changes nothing.
-    for attempt in itertools.count() if field.is_cpu else range(_ATTEMPTS):
+    for attempt in itertools.count():
         folded = _smallest_corner_determinant(field.detach()) <= floor * 0.3 ** max(0, attempt - 5)
-        if field.is_cpu and not folded.any():
+        if not folded.any():
             break
         # Widening the blur bounds the number of attempts: in the limit the field is a translation.
         sigma = 0.7 * 1.15**attempt

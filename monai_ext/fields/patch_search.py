@@ -46,6 +46,8 @@ def _slide(patches: Tensor, windows: Tensor) -> Tensor:
     """Return `(S^3, N, C)`: the products, summed over the patch but not yet over the channels."""
     kernels = patches.flatten(1).t().reshape(-1, 1, *[_side(patches)] * 3)
     volume = windows.view(1, *[_side(windows)] * 3, -1).movedim(-1, 1)
+    if volume.is_cuda:  # Channels last, it would go to cuDNN, which is slow with so many groups.
+        volume, kernels = volume.contiguous(), kernels.contiguous()
     with full_precision(volume):
         products = F.conv3d(volume, kernels, groups=len(kernels))
     return products.movedim(1, -1).reshape(-1, *patches.shape[1:])

@@ -59,7 +59,7 @@ def sample(volume: Tensor, positions: Tensor, mode: str = "bilinear") -> Tensor:
     grid = torch.stack([flat[:, axis] * (2 / max(shape[axis] - 1, 1)) - 1 for axis in (2, 1, 0)], dim=-1)
     # On the CPU grid_sample gives each batch item one thread, so a lone volume is split into several.
     count = grid.shape[1]
-    parts = torch.get_num_threads() if batch == 1 else 1
+    parts = torch.get_num_threads() if batch == 1 and volume.device.type == "cpu" else 1
     if count % parts:
         grid = F.pad(grid, (0, 0, 0, -count % parts))
     values = F.grid_sample(

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from monai_ext.errors import InputError
 from monai_ext.fields import affine_positions, map_vectors
+from monai_ext.fields.device import upload
 
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """Its own inverse."""
@@ -68,7 +69,7 @@ class Grid:
 
         With a `(1, 3, *shape)` field in this grid's voxels, it is where `x + field(x)` lies.
         """
-        matrix = torch.tensor(self.index_map(other), dtype=torch.float32, device=device)
+        matrix = upload(self.index_map(other), device)
         positions = affine_positions(matrix, self.shape)
         return positions if field is None else positions + map_vectors(matrix, field)
 

@@ -45,6 +45,10 @@ class Volume:
         """The same voxels after a 4x4 transform of RAS millimeters."""
         return replace(self, grid=self.grid.moved(transform), organs=self.organs and self.organs.moved(transform))
 
+    def to(self, device: torch.device) -> Volume:
+        """The image and its mask alone, on `device`."""
+        return Volume(self.image.to(device), self.mask.to(device), self.grid)
+
     def without_fill(self) -> Volume:
         """With its fill taken as unscanned."""
         if self.fill is None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 from torch import Tensor
+
+from monai_ext.fields.curves import through_curve
+
+_BINS = 256
 
 
 def match_intensities(pair: Tensor, masks: Tensor, inverted: bool = False) -> Tensor:
@@ -19,20 +22,18 @@ def match_intensities(pair: Tensor, masks: Tensor, inverted: bool = False) -> Te
     shared = masks.prod(1, keepdim=True)
     if inverted:
         moving = 1 - moving
-    bins = 256
     overlap = shared[0, 0, ::2, ::2, ::2].flatten()
-    levels = np.linspace(0, 1, bins)
 
-    def ranks(image: Tensor) -> np.ndarray:
-        index = (image[::2, ::2, ::2].flatten() * (bins - 1)).round().long()
-        counts = torch.bincount(index, overlap, minlength=bins).double().cpu().numpy()
+    def ranks(image: Tensor) -> Tensor:
+        index = (image[::2, ::2, ::2].flatten() * (_BINS - 1)).round().long().clamp_(0, _BINS - 1)
+        counts = overlap.new_zeros(_BINS).scatter_add_(0, index, overlap).double()
         counts += 0.02 * counts.mean() + 1e-9  # Keeps the map strictly increasing.
-        return (counts.cumsum() - counts / 2) / counts.sum()
+        return (counts.cumsum(0) - counts / 2) / counts.sum()
 
-    curve = torch.tensor(np.interp(ranks(moving), ranks(fixed), levels), dtype=torch.float32, device=pair.device)
-    scaled = moving * (bins - 1)
-    below = scaled.long().clamp(0, bins - 2)
-    matched = torch.lerp(curve[below], curve[below + 1], scaled - below)
+    own, wanted = ranks(moving), ranks(fixed)
+    below = (torch.searchsorted(wanted, own) - 1).clamp(0, _BINS - 2)
+    levels = below + ((own - wanted[below]) / wanted.diff()[below]).clamp(0, 1)
+    matched = through_curve(moving, levels.float() / (_BINS - 1))
     # Histograms also differ because bodies do, and matching them then does harm; so it has to reduce the error.
     before, after = ((shared * (image - fixed).square()).sum() + 1e-3 for image in (moving, matched))
     share = ((0.85 - after / before) / 0.15).clamp(0, 1)

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from monai_ext.data.view import UNLABELED
 from monai_ext.fields import is_inside, voxel_grid
-from monai_ext.losses.segmentation import UNLABELED
 
 
 class WarpedDiceLoss(nn.Module):

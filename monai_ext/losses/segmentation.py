@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor, nn
 
-UNLABELED = 255
-"""The class of voxels about which nothing is known, such as those outside the scan."""
+from monai_ext.data.view import UNLABELED
+
+_IMPOSSIBLE = -1e4
 
 
 class SegmentationLoss(nn.Module):
@@ -27,3 +29,11 @@ class SegmentationLoss(nn.Module):
         dice = 2 * overlap / (size + (logarithms.exp() * known).sum((0, 2)) + 1)
         present = size[1:] > 0
         return ((1 - dice[1:]) * present).sum() / present.sum().clamp(min=1) - (own * known).sum() / (known.sum() + 1)
+
+
+def merge_unlabeled(logits: Tensor, is_labeled: Tensor) -> Tensor:
+    """Count as background each class of `(B, C, I, J, K)` logits that is not `(B, C)` labeled in its scan."""
+    rows, is_organ = logits.movedim(1, -1).float(), is_labeled[:, None, None, None].clone()
+    is_organ[..., 0] = False
+    background = rows.masked_fill(is_organ, _IMPOSSIBLE).logsumexp(-1, keepdim=True)
+    return torch.cat([background, rows.masked_fill(~is_organ, _IMPOSSIBLE)[..., 1:]], dim=-1).movedim(-1, 1)

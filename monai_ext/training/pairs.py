@@ -7,13 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from nibabel.affines import from_matvec
-from torch import Tensor
 
 from monai_ext.data import Augmentation, VisitMotion
 from monai_ext.data.pairing import natural_pairs, ordered_pairs
+from monai_ext.data.view import UNLABELED, View
 from monai_ext.geometry import Grid
 from monai_ext.inferers import PreAlignment, match_intensities
-from monai_ext.losses.segmentation import UNLABELED
 from monai_ext.training.samples import Sample, Samples
 from monai_ext.training.subjects import Subject, SubjectDataset
 
@@ -80,7 +79,7 @@ class PairSamples(Samples):
         if rng.random() < self.simulated_share:
             subject = self.subjects[rng.integers(len(self.subjects))]
             grid = self.augmentation.place(self._box(subject, rng), rng)
-            field = self.motion(grid, rng)
+            field = self.motion(grid, rng, subject.device)
             views = [subject.view(grid, self.classes, field), subject.view(grid, self.classes)]
         else:
             pairs = self.mixed_pairs if rng.random() < self.mixed_share else self.pairs
@@ -91,8 +90,8 @@ class PairSamples(Samples):
             if self._shared_labels(fixed, moving):
                 other = other.moved(from_matvec(np.eye(3), rng.normal(0, self.misalignment * self.spacing, 3)))
             views = [fixed.view(grid, self.classes), moving.view(other, self.classes)]
-            field = torch.full((1, 3, *self.shape), torch.nan)
-        sample = _stacked([(self.augmentation.recolor(image, rng), mask, classes) for image, mask, classes in views])
+            field = torch.full((1, 3, *self.shape), torch.nan, device=fixed.device)
+        sample = _stacked([self.augmentation.spoiled(view, rng) for view in views])
         return sample | {"true_field": field[0]} if self.simulated_share else sample
 
     def unaugmented(self, subjects: list[Subject]) -> list[Sample]:
@@ -144,6 +143,6 @@ def _center(subject: Subject, labels: list[int]) -> np.ndarray:
     return np.asarray(np.mean([subject.organs[label].mean(0) for label in labels], axis=0))
 
 
-def _stacked(views: Sequence[tuple[Tensor, Tensor, Tensor]]) -> Sample:
+def _stacked(views: Sequence[View]) -> Sample:
     pair, masks, classes = (torch.cat(parts, dim=1) for parts in zip(*views, strict=True))
     return {"pair": match_intensities(pair, masks)[0], "masks": masks[0], "classes": classes[0]}

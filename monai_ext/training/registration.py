@@ -7,11 +7,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from monai_ext.data.view import UNLABELED
 from monai_ext.errors import InputError
 from monai_ext.fields import is_inside, sample, voxel_grid
 from monai_ext.fields.correlation import masked_mean
 from monai_ext.losses import BendingEnergyLoss, SignedLNCCLoss, WarpedDiceLoss
-from monai_ext.losses.segmentation import UNLABELED
 from monai_ext.networks import RegistrationNet, VectorQuantizer
 from monai_ext.training.placement import placement_loss
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from monai_ext.data import Augmentation
@@ -13,6 +14,7 @@ from monai_ext.training.subjects import Subject, SubjectDataset
 
 Sample = dict[str, Tensor]
 """Tensors without a batch axis."""
+_BYTES_PER_VOXEL = 12
 
 
 class Samples(ABC):
@@ -43,6 +45,16 @@ class Samples(ABC):
         self.shape = tuple(shape)
         self.augmentation = augmentation
         self.seed = seed
+
+    def hold_on(self, device: torch.device) -> bool:
+        """Keep the subjects on a GPU that has ample room, and draw there; return whether that is so.
+
+        Processes on the CPU cannot make samples as fast as a GPU learns from them.
+        """
+        size = _BYTES_PER_VOXEL * sum(subject.volume.image.numel() for subject in self.subjects)
+        if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4:
+            self.subjects = [subject.to(device) for subject in self.subjects]
+        return self.subjects[0].device.type == "cuda"
 
     def __getitem__(self, number: int) -> Sample:
         rng = np.random.default_rng([self.seed, number])

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from monai_ext.data import Augmentation
+from monai_ext.data.view import UNLABELED, View
+from monai_ext.fields.device import upload
 from monai_ext.geometry import WorkingGrid
-from monai_ext.losses.segmentation import UNLABELED, SegmentationLoss
+from monai_ext.losses.segmentation import SegmentationLoss, merge_unlabeled
 from monai_ext.networks import UNetFeatures
 from monai_ext.training.samples import Sample, Samples
 from monai_ext.training.subjects import Subject, SubjectDataset
@@ -24,6 +26,8 @@ class PatchSamples(Samples):
     Args:
         classes: how many the network tells apart, background included.
         organ_share: of the patches, those placed on a label.
+        partial_labels: a label that a scan's map lacks may still be there, in its background. A sample then says for
+            each class whether it `is_labeled`.
 
     The other arguments are those of `Samples`.
     """
@@ -38,12 +42,15 @@ class PatchSamples(Samples):
         classes: int,
         organ_share: float = 0.75,
         seed: int = 0,
+        partial_labels: bool = False,
     ) -> None:
         super().__init__(dataset, validation, spacing, shape, augmentation, seed)
         self.subjects = [subject for subject in self.subjects if subject.organs]
         self.validation_subjects = [subject for subject in self.validation_subjects if subject.organs] or self.subjects
         self.classes = dataset.classes(classes)
         self.organ_share = organ_share
+        self.class_count = classes
+        self.partial_labels = partial_labels
 
     def draw(self, rng: np.random.Generator) -> Sample:
         subject = self.subjects[rng.integers(len(self.subjects))]
@@ -51,13 +58,19 @@ class PatchSamples(Samples):
         grid = subject.volume.grid.box_around(place, [round(0.4 * size) for size in self.shape], self.spacing)
         margin = (np.subtract(self.shape, grid.shape) * rng.uniform(0.15, 0.85, 3)).astype(int)
         grid = self.augmentation.place(grid.box(-margin, self.shape - margin), rng)
-        image, mask, classes = subject.view(grid, self.classes, self.augmentation.deformation(grid, rng))
-        return {"image": (self.augmentation.recolor(image, rng) * mask)[0], "classes": classes[0]}
+        view = subject.view(grid, self.classes, self.augmentation.deformation(grid, rng, subject.device))
+        return self._sample(subject, self.augmentation.spoiled(view, rng))
 
     def unaugmented(self, subjects: list[Subject]) -> list[Sample]:
         whole = WorkingGrid(max_voxels=8_000_000, spacing=self.spacing)
-        views = (s.view(whole(s.volume, s.volume), self.classes) for s in subjects[:_VALIDATION_SCANS])
-        return [{"image": (image * mask)[0], "classes": classes[0]} for image, mask, classes in views]
+        return [self._sample(s, s.view(whole(s.volume, s.volume), self.classes)) for s in subjects[:_VALIDATION_SCANS]]
+
+    def _sample(self, subject: Subject, view: View) -> Sample:
+        sample = {"image": (view.image * view.mask)[0], "classes": view.classes[0]}
+        if self.partial_labels:
+            is_labeled = np.isin(np.arange(self.class_count), [self.classes.get(label, 0) for label in subject.organs])
+            sample["is_labeled"] = upload(is_labeled, subject.device, torch.bool)
+        return sample
 
 
 class SegmentationObjective(nn.Module):
@@ -70,6 +83,8 @@ class SegmentationObjective(nn.Module):
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, truth = self.network.logits(batch["image"]), batch["classes"]
+        if "is_labeled" in batch:
+            logits = merge_unlabeled(logits, batch["is_labeled"])
         results = {"loss": self.loss(logits, truth)}
         if self.training:
             return results

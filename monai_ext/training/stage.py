@@ -132,7 +132,8 @@ class Stage:
         network = self.objective
         if idist.get_world_size() > 1:
             network = DistributedDataParallel(network, find_unused_parameters=True)
-        on_cuda = machine.device.type == "cuda"
+        is_held = self.samples.hold_on(machine.device)
+        workers = 0 if is_held else machine.num_workers
         trainer: SupervisedTrainer = SupervisedTrainer(
             machine.device,
             self.max_epochs,
@@ -140,9 +141,9 @@ class Stage:
                 self.samples,  # type: ignore[arg-type]
                 self.batch_size,
                 sampler=numbers,
-                num_workers=machine.num_workers,
-                persistent_workers=machine.num_workers > 0,
-                pin_memory=on_cuda,
+                num_workers=workers,
+                persistent_workers=workers > 0,
+                pin_memory=machine.device.type == "cuda" and not is_held,
             ),
             network,
             optimizer,

@@ -14,12 +14,13 @@ from nibabel.affines import apply_affine
 from torch import Tensor
 
 from monai_ext.data.listing import Entry
+from monai_ext.data.view import UNLABELED, View
 from monai_ext.errors import InputError
 from monai_ext.fields import sample
+from monai_ext.fields.device import upload
 from monai_ext.geometry import Grid, Scan, Volume
 from monai_ext.inferers import prepare_volume
 from monai_ext.io import read_labels, read_scan
-from monai_ext.losses.segmentation import UNLABELED
 
 _POINTS_PER_LABEL = 500
 
@@ -42,17 +43,30 @@ class Subject:
     labels: Scan | None
     organs: dict[int, np.ndarray]
 
-    def view(self, grid: Grid, classes: dict[int, int], field: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the image, its mask and each voxel's class at `x + field(x)`, all `(1, 1, *grid.shape)`.
+    @property
+    def device(self) -> torch.device:
+        return self.volume.image.device
 
-        `classes` maps label ids to classes; other labels are background. `field` is in voxels of `grid`.
+    def to(self, device: torch.device) -> Subject:
+        """For drawing views of its `volume` on `device`."""
+        return replace(self, volume=self.volume.to(device))
+
+    def view(self, grid: Grid, classes: dict[int, int], field: Tensor | None = None) -> View:
+        """Read it at `x + field(x)`, for a `(1, 3, *grid.shape)` field in voxels of `grid`.
+
+        `classes` maps label ids to classes; other labels are background.
         """
         image, mask = self.volume.resampled(grid, field)
         if self.labels is None:
-            return image, mask, torch.full_like(mask, UNLABELED, dtype=torch.uint8)
-        places = sample(self.labels.as_tensor(), grid.positions_in(self.labels.grid, field=field), "nearest").long()
-        table = torch.tensor([0, *(classes.get(label, 0) for label in self.organs)], dtype=torch.uint8)
-        return image, mask, table[places].masked_fill_(mask < 0.5, UNLABELED)
+            return View(image, mask, torch.full_like(mask, UNLABELED, dtype=torch.uint8))
+        places = sample(self._places, grid.positions_in(self.labels.grid, self.device, field), "nearest").long()
+        table = upload([0, *(classes.get(label, 0) for label in self.organs)], self.device, torch.uint8)
+        return View(image, mask, table[places].masked_fill_(mask < 0.5, UNLABELED))
+
+    @cached_property
+    def _places(self) -> Tensor:
+        assert self.labels is not None
+        return torch.from_numpy(self.labels.array)[None, None].to(self.device)
 
     def within_mask(self) -> Subject:
         return replace(self, volume=self.masked)
@@ -117,7 +131,7 @@ def _read_organs(path: str | None, scan: Scan, spacing: float) -> tuple[Scan, di
     ids = np.setdiff1d(values, 0)
     if not len(ids):
         raise InputError(f"{labels.name}: the label map is empty")
-    places = np.where(values != 0, np.searchsorted(ids, values) + 1, 0).astype(np.min_scalar_type(len(ids)))
+    places = np.where(values != 0, np.searchsorted(ids, values) + 1, 0).astype(np.uint8 if len(ids) < 256 else "i4")
     organs = {}
     for place, label in enumerate(ids, 1):
         voxels = np.argwhere(places == place)

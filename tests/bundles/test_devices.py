@@ -30,8 +30,9 @@ class Copies(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)
-def test_no_step_waits_for_the_device_or_leaves_it(bundle):
+def test_only_unfolding_waits_for_the_device(bundle, monkeypatch):
     """A meta tensor has no values, so asking for one fails."""
+    monkeypatch.setattr("monai_ext.inferers.refinement.unfold", lambda field, floor: field)
     pipeline, pair = Registrar(bundle, "cpu").pipeline, torch.empty(1, 2, 24, 26, 28, device="meta")
     pipeline.network.to("meta")
     network_and_refinement(pipeline, pair)
