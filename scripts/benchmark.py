@@ -25,6 +25,7 @@ ROWS = [f"{cohort}/{form}" for form in ("aligned", "scans") for cohort in PAIR_C
 TASKS = {"heart": "heart", "liver": "liver", "breathing_lung": "lung", "brain": "brain", "mr_to_ct": "abdomen_mr_ct"}
 """Rows that a folder's `pairs.csv` lists."""
 ANATOMY: dict[str, str | tuple[str, ...]] = {
+    "abdomen": "abdomen",
     "abdomen_ct": "abdomen_ct",
     "abdomen_mr": "abdomen_mr",
     "prostate_mr": ("prostate", "follow_up"),

@@ -70,6 +70,28 @@ def off_center(image: Scan, labels: Scan, side: int) -> tuple[Scan, Scan]:
     return first, second
 
 
+def _body(is_tissue: np.ndarray) -> np.ndarray:
+    slices = [ndimage.binary_fill_holes(ndimage.binary_closing(plane, iterations=3)) for plane in is_tissue.T]
+    return np.stack(slices).T
+
+
+def inverted(image: Scan, labels: Scan, side: int) -> tuple[Scan, Scan]:
+    """Inside the moving body, bright tissue turns dark."""
+    top = np.percentile(image.array, 99.5)
+    values = (top - image.array).clip(0) * _body(image.array > 0.05 * top)
+    return replace(image, array=values) if side else image, labels
+
+
+def like_t1(image: Scan, labels: Scan, side: int) -> tuple[Scan, Scan]:
+    """The moving CT gets bright fat, dark bone and vessels, a liver brighter than the spleen, shading and noise."""
+    values = np.interp(image.array, [-125, -110, -70, 0, 60, 150, 275], [0, 950, 900, 300, 380, 330, 120])
+    for label, gain in {1: 0.9, 2: 0.8, 3: 0.8, 6: 1.5, 8: 0.4, 9: 0.5, 10: 0.6, 11: 1.4}.items():
+        values[labels.array == label] *= gain
+    values = ndimage.gaussian_filter(values, 2 / image.grid.spacing) * np.linspace(0.8, 1.2, values.shape[1])[:, None]
+    values = abs(values + np.random.default_rng(0).normal(0, 12, values.shape))
+    return replace(image, array=values) if side else image, labels
+
+
 def mean_dice(registrar: Registrar, data: Path, row: str, change: Change, scored_on: Change | None = None) -> float:
     scores = []
     for case in cases(data, row, "validation"):
@@ -90,8 +112,17 @@ def coverage(data: Path) -> Iterator[str]:
 
 
 def ct_range(data: Path) -> Iterator[str]:
-    dice = mean_dice(Registrar("abdomen_ct", progress=False), data, "abdomen_ct/scans", full_range)
-    yield f"abdomen_ct with air, bone, a table and padding: Dice {dice:.1f}"
+    for bundle in ("abdomen_ct", "abdomen"):
+        dice = mean_dice(Registrar(bundle, progress=False), data, "abdomen_ct/scans", full_range)
+        yield f"{bundle} with air, bone, a table and padding: Dice {dice:.1f}"
+
+
+def unseen_contrast(data: Path) -> Iterator[str]:
+    for bundle in ("abdomen", "general"):
+        registrar = Registrar(bundle, progress=False)
+        for cohort, change in (("abdomen_mr", inverted), ("abdomen_ct", like_t1)):
+            dice = mean_dice(registrar, data, f"{cohort}/aligned", change)
+            yield f"{bundle}, {cohort} {change.__name__}: Dice {dice:.1f}"
 
 
 def gland_position(data: Path) -> Iterator[str]:
@@ -206,7 +237,7 @@ def consistency(data: Path) -> Iterator[str]:
 
 
 def main() -> None:
-    every = coverage, ct_range, gland_position, growth, one_visit, uncertainty, inversion, consistency
+    every = coverage, ct_range, unseen_contrast, gland_position, growth, one_visit, uncertainty, inversion, consistency
     checks = {one.__name__: one for one in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)

@@ -14,7 +14,7 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("No CUDA device was found.")
     subprocess.run([sys.executable, "-m", "pytest", "-k", "cuda"], cwd=scripts.parent, check=True)
-    for bundle in ("general", "abdomen_ct", "abdomen_mr", "prostate_mr") if data else ():
+    for bundle in ("general", "abdomen", "abdomen_ct", "abdomen_mr", "prostate_mr") if data else ():
         for device in ("cuda", "cpu"):
             print(bundle, "on", device, flush=True)
             options = [data, "--bundle", bundle, "--device", device]

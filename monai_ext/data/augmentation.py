@@ -13,7 +13,7 @@ from torch import Tensor
 from monai_ext.data.artifacts import field_of_view, other_contrast, with_hot_spots
 from monai_ext.data.view import UNLABELED, View
 from monai_ext.fields import smooth
-from monai_ext.fields.simulation import smooth_noise
+from monai_ext.fields.simulation import smooth_noise, white_noise
 from monai_ext.geometry import Grid
 
 
@@ -57,7 +57,7 @@ class Augmentation:
         """Perhaps flip `(C, I, J, K)` tensors along I. One that is named as a field changes its sign there too."""
         if not self.mirror or rng.random() < 0.5:
             return views
-        flipped = {name: view.flip(1) for name, view in views.items()}
+        flipped = {name: view.flip(1) if view.ndim == 4 else view for name, view in views.items()}
         for name in flipped:
             if name.endswith("field"):
                 flipped[name][0].neg_()
@@ -87,6 +87,5 @@ class Augmentation:
         for waves, height in enumerate(rng.normal(0, self.contrast / 2, 3), 1):
             image = image + torch.sin(image * (np.pi * waves)) * (height / waves)
         image = image * gain * (self.bias * smooth_noise(1, image.shape[2:], 20, rng, image.device)).exp()
-        generator = torch.Generator(image.device).manual_seed(int(rng.integers(2**62)))
-        noise = torch.randn(image.shape, generator=generator, device=image.device)
+        noise = white_noise(image.shape, rng, image.device)
         return image.add_(noise, alpha=self.noise * rng.random() ** 2).clamp_(0, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,13 @@ _SAMPLES = 100_000
 _LEAST_FILL = 0.02
 
 
+class CTWindow(NamedTuple):
+    """A window that applies only to scans in Hounsfield units. Others are scaled by their percentiles."""
+
+    low: float
+    high: float
+
+
 def prepare_volume(
     scan: Scan,
     mask: Scan | None = None,
@@ -33,6 +41,8 @@ def prepare_volume(
     """
     usable = _usable_voxels(scan, mask)
     stored = scan.array
+    if isinstance(window, CTWindow) and not is_in_hounsfield_units(scan.array):
+        window = None
     if window is not None:
         scan = clip_to_window(scan, window)
     box = _content_box(scan.array, usable)
@@ -60,6 +70,13 @@ def clip_to_window(scan: Scan, window: Sequence[float]) -> Scan:
             f"reads ({low:g} to {high:g}); a CT scan has to be in Hounsfield units"
         )
     return replace(scan, array=scan.array.astype(np.float32).clip(low, high))
+
+
+def is_in_hounsfield_units(values: np.ndarray) -> bool:
+    """Fat or air lies well below 0, and most of what lies above is soft tissue. In MR, ringing alone is negative."""
+    drawn = values[::3, ::3, ::2]
+    tissue = drawn[drawn > 10]
+    return bool(np.mean(drawn < -50) > 0.02 and tissue.size and np.mean(tissue < 300) > 0.7)
 
 
 def to_unit_range(values: np.ndarray, usable: np.ndarray, window: Sequence[float] | None = None) -> Tensor:

@@ -14,6 +14,9 @@ from monai_ext.fields.correlation import masked_correlation, ramp
 from monai_ext.fields.halves import Halves
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.fields.table import cat_channels_last
+from monai_ext.networks.tracing import call_traceably
+
+_MOST_SMALLNESS = 200
 
 
 class Match(NamedTuple):
@@ -43,6 +46,7 @@ class RegistrationNet(nn.Module, ABC):
         anatomy_weight: multiplies them.
         anatomy_fade: the correlation of the other features at which that weight starts to fall, and at which it is 0.
             Two scans of one patient show more detail in common than any predicted outline does.
+        anatomy_balance: each organ's weight also grows with this power of how much smaller it is than the largest.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class RegistrationNet(nn.Module, ABC):
         anatomy: nn.Module | None = None,
         anatomy_weight: float = 1.0,
         anatomy_fade: Sequence[float] | None = None,
+        anatomy_balance: float = 0.0,
     ) -> None:
         super().__init__()
         self.features = features
@@ -59,6 +64,7 @@ class RegistrationNet(nn.Module, ABC):
         self.anatomy = anatomy
         self.anatomy_weight = anatomy_weight
         self.anatomy_fade = anatomy_fade
+        self.anatomy_balance = anatomy_balance
 
     def forward(self, pair: Tensor, masks: Tensor | None = None) -> Tensor:
         """Register pairs that share a grid.
@@ -70,7 +76,16 @@ class RegistrationNet(nn.Module, ABC):
         Returns:
             `(B, 3, I, J, K)` in voxels, such that `moving(x + u(x))` matches `fixed(x)`.
         """
-        return self.match(pair, torch.ones_like(pair) if masks is None else masks).field
+        masks = torch.ones_like(pair) if masks is None else masks
+        if torch.jit.is_tracing():
+            return call_traceably(lambda *inputs: self.match(*inputs).field, pair, masks)  # type: ignore[arg-type]
+        return self.match(pair, masks).field
+
+    def __prepare_scriptable__(self) -> None:
+        raise RuntimeError(
+            "A registration network is exported by tracing, for one size of input: "
+            "add --use_trace True --input_shape '[1,2,96,80,128]' to ckpt_export, with your own size."
+        )
 
     @abstractmethod
     def match(
@@ -104,10 +119,20 @@ class RegistrationNet(nn.Module, ABC):
             start, end = self.anatomy_fade
             weight = weight * ramp(_likeness(sides[0], sides[1], masks), end, start).view(-1, 1, 1, 1, 1)
         organs = organs or self.find_organs(pair, masks)
+        if self.anatomy_balance:
+            weight = weight * _smallness(organs) ** self.anatomy_balance
         joined = [cat_channels_last(parts) for parts in zip(sides, organs, strict=True)]
         for features in joined:
             features[:, sides[0].shape[1] :].mul_(weight)
         return joined
+
+
+def _smallness(organs: Sequence[Tensor]) -> Tensor:
+    """Return `(B, C, 1, 1, 1)`: the largest organ's volume over each one's own, or about 1 if one scan lacks it."""
+    first, second = (own.detach()[..., ::2, ::2, ::2].sum((2, 3, 4), keepdim=True) + 1e-3 for own in organs)
+    larger = first.maximum(second)
+    ratio = (larger.amax(1, keepdim=True) / larger).clamp(max=_MOST_SMALLNESS)
+    return 1 + (ratio - 1) * ramp(first.minimum(second) / larger, 0.05, 0.25)
 
 
 def _likeness(fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:

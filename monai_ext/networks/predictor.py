@@ -21,11 +21,12 @@ class DrivingPointsPredictor(nn.Module):
         spacing: about how many voxels lie between the points of the grid.
         copies: how many deformations of the grid are predicted; the paper's D.
         max_share: a point moves at most this share of the volume's extent along each axis,
-        max_voxels: and at most this far.
+        max_voxels: and at most this far,
+        max_spacings: and at most this many times the `spacing`.
         neighbors: how many nearest points each is joined to. `None` keeps the grid's graph, and needs one copy.
         attraction: predict a map that draws the points toward it, instead of their offsets. The gradient of a single
             point is mostly noise; this form pools it, and learns in hundreds of steps rather than thousands.
-        downsample: how many times as coarse as its input the encoder starts.
+        downsample: how many times as coarse as its input the encoder starts. With `None`, it ends at the grid.
         channels: see `ConvEncoder`, as for the rest.
     """
 
@@ -41,11 +42,12 @@ class DrivingPointsPredictor(nn.Module):
         max_voxels: float = math.inf,
         neighbors: int | None = 15,
         attraction: bool = False,
-        downsample: float = 1.0,
+        downsample: float | None = 1.0,
         channels: Sequence[int] = (16, 32, 64, 128),
         convolutions: Sequence[int] = (2, 2, 2, 2),
         norm: str = "instance",
         coordinates: bool = True,
+        max_spacings: float = math.inf,
     ) -> None:
         super().__init__()
         if copies < 1 or (copies > 1 and neighbors is None):
@@ -53,11 +55,11 @@ class DrivingPointsPredictor(nn.Module):
         self.grid = GridPoints(spacing)
         self.copies = copies
         self.max_share = max_share
-        self.max_voxels = max_voxels
+        self.max_voxels = min(max_voxels, max_spacings * spacing)
         self.neighbors = neighbors
         self.attraction = attraction
-        self.downsample = downsample
         self.encoder = ConvEncoder(2 + 2 * feature_channels, channels, convolutions, norm, coordinates)
+        self.downsample = downsample or spacing / self.encoder.stride
         self.head = nn.Conv3d(channels[-1], copies if attraction else 3 * copies, 1, bias=False)
         # Training starts from the grid itself; further copies start apart, or they would stay together.
         nn.init.normal_(self.head.weight, std=1e-2)

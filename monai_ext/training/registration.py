@@ -11,6 +11,7 @@ from monai_ext.data.view import UNLABELED
 from monai_ext.errors import InputError
 from monai_ext.fields import is_inside, sample, voxel_grid
 from monai_ext.fields.correlation import masked_mean
+from monai_ext.fields.pyramid import Pyramid
 from monai_ext.losses import BendingEnergyLoss, SignedLNCCLoss, WarpedDiceLoss
 from monai_ext.networks import RegistrationNet, VectorQuantizer
 from monai_ext.training.placement import placement_loss
@@ -30,14 +31,18 @@ class RegistrationObjective(nn.Module):
             voxels. `true_field`: the error in voxels on simulated visits. `quantization`: the network's own loss.
             `placement`: keeps predicted points where `PlacementObjective` put them.
         window: the width of the local correlation, in voxels.
+        organ_share: see `PlacementObjective`.
     """
 
-    def __init__(self, network: RegistrationNet, weights: Mapping[str, float], window: int = 7) -> None:
+    def __init__(
+        self, network: RegistrationNet, weights: Mapping[str, float], window: int = 7, organ_share: float = 0.0
+    ) -> None:
         super().__init__()
         if unknown := set(weights) - set(_TERMS):
             raise InputError(f"loss weight {unknown.pop()}: not one of {', '.join(_TERMS)}")
         self.network = network
         self.weights = dict(weights)
+        self.organ_share = organ_share
         self.lncc = SignedLNCCLoss(window)
         self.dice = WarpedDiceLoss()
         self.bending = BendingEnergyLoss()
@@ -52,7 +57,10 @@ class RegistrationObjective(nn.Module):
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         pair, masks, classes = batch["pair"], batch["masks"], batch["classes"]
-        field, points, penalty, _ = self.network.match(pair, masks)
+        features = []
+        if self.weights.get("placement"):
+            features = [Pyramid(own) for own in self.network.extract_features(pair, masks)]
+        field, _, penalty, _ = self.network.match(pair, masks, features=features)
         positions = voxel_grid(field.shape[2:], field.device) + field
         fixed, warped = pair[:, :1], sample(pair[:, 1:], positions)
         # Detached, or leaving the overlap would be a way to lower the loss.
@@ -64,9 +72,7 @@ class RegistrationObjective(nn.Module):
             "bending": lambda: self.bending(field),
             "true_field": lambda: _field_error(field, batch.get("true_field"), overlap),
             "quantization": lambda: field.new_zeros(()) if penalty is None else penalty,
-            "placement": lambda: (
-                placement_loss(points, batch) if points is not None and points.requires_grad else field.new_zeros(())
-            ),
+            "placement": lambda: placement_loss(self.network, features, batch, self.organ_share),
         }
         terms = {name: measures[name]() for name, weight in self.weights.items() if weight}
         results = {"loss": torch.stack([self.weights[name] * term for name, term in terms.items()]).sum(), **terms}

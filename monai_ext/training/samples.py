@@ -14,7 +14,8 @@ from monai_ext.training.subjects import Subject, SubjectDataset
 
 Sample = dict[str, Tensor]
 """Tensors without a batch axis."""
-_BYTES_PER_VOXEL = 12
+_MOST_VOXELS_ON_A_GPU = 90_000_000
+"""About a gigabyte."""
 
 
 class Samples(ABC):
@@ -47,12 +48,12 @@ class Samples(ABC):
         self.seed = seed
 
     def hold_on(self, device: torch.device) -> bool:
-        """Keep the subjects on a GPU that has ample room, and draw there; return whether that is so.
+        """Keep the subjects on a GPU, unless they are too many, and draw there; return whether that is so.
 
         Processes on the CPU cannot make samples as fast as a GPU learns from them.
         """
-        size = _BYTES_PER_VOXEL * sum(subject.volume.image.numel() for subject in self.subjects)
-        if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4:
+        voxels = sum(subject.volume.image.numel() for subject in self.subjects)
+        if device.type == "cuda" and voxels <= _MOST_VOXELS_ON_A_GPU:
             self.subjects = [subject.to(device) for subject in self.subjects]
         return self.subjects[0].device.type == "cuda"
 

@@ -12,7 +12,7 @@ from monai_ext.data import Augmentation
 from monai_ext.data.view import UNLABELED, View
 from monai_ext.fields.device import upload
 from monai_ext.geometry import WorkingGrid
-from monai_ext.losses.segmentation import SegmentationLoss, merge_unlabeled
+from monai_ext.losses.segmentation import SegmentationLoss
 from monai_ext.networks import UNetFeatures
 from monai_ext.training.samples import Sample, Samples
 from monai_ext.training.subjects import Subject, SubjectDataset
@@ -83,13 +83,13 @@ class SegmentationObjective(nn.Module):
 
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         logits, truth = self.network.logits(batch["image"]), batch["classes"]
-        if "is_labeled" in batch:
-            logits = merge_unlabeled(logits, batch["is_labeled"])
-        results = {"loss": self.loss(logits, truth)}
+        results = {"loss": self.loss(logits, truth, batch.get("is_labeled"))}
         if self.training:
             return results
         count, known = logits.shape[1], truth != UNLABELED
         found = logits.argmax(1, keepdim=True)
+        if "is_labeled" in batch:
+            found = found * batch["is_labeled"].gather(1, found.flatten(1)).view(found.shape)
         table = torch.bincount(truth[known].long() * count + found[known], minlength=count**2).view(count, count)
         dice = 2 * table.diagonal() / (table.sum(0) + table.sum(1)).clamp(min=1)
         present = table.sum(1)[1:] > 0

@@ -6,7 +6,7 @@ import torch
 
 from monai_ext import InputError
 from monai_ext.geometry import Grid, Scan, WorkingGrid
-from monai_ext.inferers import match_intensities, prepare_volume
+from monai_ext.inferers import CTWindow, match_intensities, prepare_volume
 from tests.helpers import rigid
 
 LARGE = np.diag([-6.0, -6, 15, 1])
@@ -70,3 +70,19 @@ def test_the_fill_around_a_cylinder_includes_the_slivers_at_its_faces(phantom):
     volume = prepare_volume(replace(phantom.moving, array=np.where(outside, -1000, phantom.moving.array)))
     mask = Scan(volume.without_fill().mask[0, 0].numpy(), volume.grid, "").resampled(phantom.moving.grid)
     assert mask[outside].max() == 0 and mask[12:36, 12:32].min() == 1
+
+
+def test_a_ct_window_applies_to_hounsfield_units_alone(phantom):
+    mr = replace(phantom.moving, array=phantom.moving.array.copy())
+    mr.array[:3, :3, :3] = -140  # Ringing.
+    ct = replace(mr, array=np.where(mr.array < 100, -1000, mr.array / 4 - 100))
+    for scan, window in ((ct, (-125, 275)), (mr, None)):
+        assert torch.equal(
+            prepare_volume(scan, window=CTWindow(-125, 275)).image, prepare_volume(scan, window=window).image
+        )
+
+
+def test_matching_undoes_a_rising_curve():
+    fixed = torch.rand(1, 1, 30, 30, 30)
+    matched = match_intensities(torch.cat([fixed, fixed**0.5], dim=1), torch.ones(1, 2, 30, 30, 30))
+    assert (matched[:, 1:] - fixed).abs().mean() < 0.01

@@ -2,9 +2,9 @@ import torch
 import torch.nn.functional as F
 from monai.losses import DiceLoss
 
+from monai_ext.data.view import UNLABELED
 from monai_ext.fields import warp
 from monai_ext.losses import SegmentationLoss, WarpedDiceLoss
-from monai_ext.losses.segmentation import UNLABELED
 from tests.helpers import smooth_noise
 
 
@@ -37,3 +37,12 @@ def test_segmentation_loss_is_cross_entropy_plus_dice_over_the_known_voxels():
     expected = dice + F.cross_entropy(logits[..., :9], truth[:, 0, ..., :9].long())
     truth[..., 9:] = UNLABELED
     torch.testing.assert_close(SegmentationLoss()(logits, truth), expected, atol=2e-3, rtol=0)
+
+
+def test_classes_that_a_scan_does_not_label_add_up_to_its_background():
+    logits, classes = torch.randn(2, 4, 3, 3, 3), torch.randint(4, (2, 1, 3, 3, 3))
+    classes[0][classes[0] == 2] = 0
+    merged = logits.clone()
+    merged[0, 0], merged[0, 2] = logits[0, [0, 2]].logsumexp(0), -1e4
+    is_labeled = torch.tensor([[False, True, False, True], [True] * 4])
+    torch.testing.assert_close(SegmentationLoss()(logits, classes, is_labeled), SegmentationLoss()(merged, classes))

@@ -54,7 +54,11 @@ def test_the_predictor_learns_to_follow_the_fixed_image():
     predictor = networks.DrivingPointsPredictor(
         1, 4, channels=(8, 16, 16), convolutions=(1, 1, 2), max_share=0.4, norm="batch"
     )
-    objective, others = PlacementObjective(networks.IntensityFeatures(), predictor), balls(8)
+    level = networks.MatchingLevel(
+        predictor, networks.CostVolume(), networks.MeanFieldMRF(), networks.KernelInterpolation()
+    )
+    objective = PlacementObjective(networks.ProbabilisticRegistrationNet(networks.IntensityFeatures(), [level]))
+    others = balls(8)
     trained(objective, lambda pair: objective({"pair": pair, "masks": torch.ones_like(pair)})["loss"], 150, 0.02)
     positions, density = predictor(others, *others.split(1, dim=1)).positions, structure_density(others[:, :1], 2)
     own, strangers = (PlacementLoss()(positions, density.roll(shift, 0)) for shift in (0, 1))

@@ -1,11 +1,15 @@
+import numpy as np
 import pytest
 import torch
 
 from monai_ext.data import Augmentation
+from monai_ext.data.artifacts import field_of_view, other_contrast, with_hot_spots
 from monai_ext.data.listing import list_scans
+from monai_ext.data.view import UNLABELED
 from monai_ext.fields import warp
 from monai_ext.inferers import PreAlignment
 from monai_ext.training import OrthogonalAdam, PairSamples, PatchSamples, SubjectDataset
+from monai_ext.training.placement import outline_density
 
 GEOMETRY_ONLY = Augmentation(contrast=0, bias=0, noise=0, blur=0, mirror=True)
 
@@ -68,3 +72,42 @@ def test_pairs_of_one_contrast_are_never_inverted(dataset):
     for sample in (samples[number] for number in range(20)):
         dark, bright = (sample["pair"][1][sample["classes"][1] == label] for label in (2, 3))
         assert not (len(dark) and len(bright)) or dark.mean() < bright.mean()
+
+
+def test_what_a_field_of_view_cuts_off_is_blank_and_unlabeled(dataset):
+    whole, cut = (
+        PatchSamples(dataset, dataset, 4.0, (16, 16, 16), Augmentation(cut=share), classes=16) for share in (0, 1)
+    )
+    lost = [(cut[n]["classes"] == UNLABELED) & (whole[n]["classes"] != UNLABELED) for n in range(8)]
+    assert all(not cut[n]["image"][region].any() for n, region in enumerate(lost))
+    assert 0.2 < torch.stack(lost).float().mean() < 0.7
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_field_of_view_is_convex_and_keeps_a_part(seed):
+    mask = field_of_view((20, 24, 30), np.random.default_rng(seed))[0, 0]
+    assert 0.05 < mask.mean() < 1 and all(mask.diff(dim=axis).abs().sum(axis).max() <= 2 for axis in range(3))
+
+
+def test_another_contrast_keeps_tissues_even_and_gives_them_every_order():
+    classes = torch.arange(3).repeat_interleave(8).expand(1, 1, 4, 4, -1)
+    image, rng, orders = 0.2 + 0.3 * classes, np.random.default_rng(0), set()
+    for _ in range(80):
+        tissues = other_contrast(image, classes, rng).unflatten(4, (3, 8))[..., 3:5]
+        assert tissues.min() >= 0 and tissues.max() <= 1 and tissues.diff().abs().max() < 1e-4
+        orders.add(tuple(tissues[0, 0, 0, 0, :, 0].argsort().tolist()))
+    assert len(orders) == 6
+
+
+def test_hot_spots_are_small_and_saturated():
+    image = with_hot_spots(torch.full((1, 1, 40, 40, 40), 0.3), np.random.default_rng(0))
+    assert 0 < (image == 1).float().mean() < 0.01 and image.median() <= 0.3
+
+
+def test_outlines_weigh_each_label_by_the_root_of_its_rim():
+    classes = torch.zeros(1, 1, 20, 12, 12, dtype=torch.uint8)
+    classes[..., 1:3, 1:3, 1:3], classes[..., 6:12, 2:8, 2:8], classes[..., 16:, :, :] = 1, 2, UNLABELED
+    density = outline_density(classes)
+    assert density[classes == 2].sum() / density[classes == 1].sum() == pytest.approx(((6**3 - 4**3) / 8) ** 0.5)
+    assert density.mean() == pytest.approx(1) and not density[..., 7:11, 3:7, 3:7].any()
+    assert not outline_density(torch.full_like(classes, UNLABELED)).any()
