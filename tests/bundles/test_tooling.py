@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from monai_ext import InputError, Registrar
+from monai_ext.data.phantom import make_phantom
 from monai_ext.io.bundles import copy_bundle
 from monai_ext.io.json_files import read_json, write_json
 from tests.helpers import BUNDLES, DATA, ROOT, bundle_run, configs, mean_error, needs_data
@@ -115,3 +116,18 @@ def test_a_misspelt_inference_override_is_refused(tmp_path):
         bundle_run("inference", config_file=configs("general", "inference"), moving_lable="x")
     with pytest.raises(InputError, match="max_voxel: not a setting"):
         Registrar(max_voxel=5)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_the_exported_network_gives_the_same_field_and_refuses_another_size(tmp_path):
+    phantom = make_phantom((24, 20, 22))
+    pair = torch.cat([phantom.fixed.as_tensor(), phantom.moving.as_tensor()], dim=1).clamp(0) / 1000
+    options = {"bundle_root": str(ROOT / "bundles/prostate_mr"), "config_file": configs("prostate_mr", "inference")[0]}
+    with pytest.raises(RuntimeError, match="add --use_trace True"):
+        monai.bundle.ckpt_export(filepath=tmp_path / "model.ts", **options)
+    monai.bundle.ckpt_export(filepath=tmp_path / "model.ts", use_trace=True, input_shape=list(pair.shape), **options)
+    exported = torch.jit.load(tmp_path / "model.ts")
+    with torch.no_grad():
+        torch.testing.assert_close(exported(pair), Registrar("prostate_mr", "cpu").pipeline.network(pair))
+        with pytest.raises(RuntimeError, match="must match the existing size"):
+            exported(pair[..., 2:])
