@@ -258,7 +258,11 @@ def test_each_process_takes_its_own_gpu_whichever_is_asked_for(monkeypatch):
 def test_the_registration_stage_improves_pairs_that_it_has_not_seen(cohort, tmp_path):
     settings = {
         "steps_per_epoch": 1,
-        "train#trainer#steps_per_epoch": 400,
+        "train#trainer#steps_per_epoch": 130,
+        "batch_size": 6,  # In a batch of two, batch norm takes out much of the shift that is to be found.
+        "learning_rate": 0.01,
+        "output_scale": 0.5,
+        "force_input": True,
         "simulated_share": 1.0,
         "organ_input": False,
     }
