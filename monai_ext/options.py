@@ -5,12 +5,19 @@ The command line, a cohort's columns and a bundle's `job` all follow these field
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from dataclasses import Field, dataclass, fields
 from dataclasses import field as dataclass_field
 from pathlib import Path
 from typing import Any
 
 from monai_ext.errors import InputError
+
+IMAGE_INTERPOLATIONS, LABEL_INTERPOLATIONS = ("linear", "cubic", "nearest"), ("nearest", "smooth")
+"""The first of each is the default."""
+FORMATS = ("nii.gz", "nrrd", "mha")
+_LARGEST_FLOAT32 = 3.4e38
 
 
 def _option(about: str, default: Any = None, *, per_pair: bool = True, choices: tuple[str, ...] = ()) -> Any:
@@ -39,7 +46,7 @@ class BundleOptions:
 class PairOptions:
     """The files and options of one registration. Relative input paths start at `dataset_dir`."""
 
-    fixed: str | Path = _option("the scan whose grid every output is on; NIfTI, NRRD, MetaImage or a DICOM folder.")
+    fixed: str | Path = _option("the scan whose grid the outputs are on; NIfTI, NRRD, MetaImage or a DICOM folder.")
     moving: str | Path = _option("the scan that is warped.")
     output_dir: str | Path = _shared("the folder for the results.")
     fixed_label: str | Path | None = _option("a label map to score the warped one against.")
@@ -60,10 +67,17 @@ class PairOptions:
     uncertainty: bool = _shared("also write the error to expect, in millimeters.", False)
     volume_change: bool = _shared("also write the local growth from the moving to the fixed scan, in per cent.", False)
     dataset_dir: str | Path = _shared("where relative input paths start.", ".")
+    fill: float | None = _shared("the value outside the moving scan, or nan; by default air for a CT, and else 0.")
+    interpolation: str = _shared("of the warped image:", "linear", IMAGE_INTERPOLATIONS)
+    label_interpolation: str = _shared("of the warped labels:", "nearest", LABEL_INTERPOLATIONS)
+    reference: str | Path | None = _shared("an image in the fixed scan's space, with the grid for the warped outputs.")
+    format: str = _shared("of the images that are written:", "nii.gz", FORMATS)
+    label_names: str | None = _shared('such as "1=spleen,6=liver", or a JSON file or a color table.')
 
     def files(self) -> dict[str, Path]:
         """The inputs that were given."""
-        return {name: Path(self.dataset_dir, getattr(self, name)) for name in FILES if getattr(self, name) is not None}
+        names = (*FILES, "label_names") if names_a_file(self.label_names) else FILES
+        return {name: Path(self.dataset_dir, getattr(self, name)) for name in names if getattr(self, name) is not None}
 
     def check_options(self) -> None:
         """Refuse what can be refused without reading a file."""
@@ -90,12 +104,32 @@ def _check(option: Field[Any], value: Any) -> None:
         raise InputError(f"--{option.name} must be a path, got {value!r}; put ./ before a name that is a number")
     elif "bool" in kind and not isinstance(value, bool):
         raise InputError(f"--{option.name} must be True or False, got {value!r}")
+    elif option.name == "fill":
+        fill_value(value)
     elif kind == "float" and (
         isinstance(value, bool) or not isinstance(value, (int, float)) or not 0.01 <= value <= 1000
     ):
         raise InputError(f"--{option.name} must be a number from 0.01 to 1000, got {value!r}")
-    elif choices and value not in choices:
-        raise InputError(f"--{option.name} must be one of {', '.join(choices)}, got {value!r}")
+    elif choices:
+        check_choice(option.name, value, choices)
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"--{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
+def fill_value(value: Any) -> float:
+    """The command line gives NaN as text."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and not abs(float(value)) > _LARGEST_FLOAT32:
+            return float(value)
+    raise InputError(f"--fill must be a number or nan, got {value!r}")
+
+
+def names_a_file(label_names: Any) -> bool:
+    """Rather than the names themselves, as in `1=spleen,6=liver`."""
+    return isinstance(label_names, Path) or (isinstance(label_names, str) and not re.match(r"[^=/\\]*=", label_names))
 
 
 def split_options(options: dict[str, Any]) -> tuple[BundleOptions, dict[str, Any]]:

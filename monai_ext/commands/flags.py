@@ -23,7 +23,20 @@ def with_flags(without: Collection[str]) -> Callable[[Any], Any]:
             if one.name not in names
         ]
         command.__signature__ = inspect.Signature([*own, *flags])
-        lines = (f"    {one.name}: {one.metadata['about']} {', '.join(one.metadata['choices'])}" for one in options)
+        return with_help(**{one.name: one.name for one in options})(command)
+
+    return decorate
+
+
+def with_help(**declared_as: str) -> Callable[[Any], Any]:
+    """Add to a command's help, for each of these arguments, what is declared for the option of the given name."""
+    declared = {one.name: one.metadata for kind in (BundleOptions, PairOptions) for one in fields(kind)}
+
+    def decorate(command: Any) -> Any:
+        lines = (
+            f"    {name}: {declared[option]['about']} {', '.join(declared[option]['choices'])}"
+            for name, option in declared_as.items()
+        )
         command.__doc__ = "\n".join([inspect.getdoc(command) or "", *lines])
         return command
 

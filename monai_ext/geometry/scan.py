@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monai_ext.fields import is_inside, map_vectors, sample
+from monai_ext.fields import is_inside, map_vectors
 from monai_ext.geometry.grid import Grid
+from monai_ext.geometry.interpolation import KEEP_THE_TYPE, interpolator
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +45,18 @@ class Scan:
             field: `(1, 3, *grid.shape)` on the CPU, in voxels of `grid`. Without one, the headers alone decide.
             nearest: take the nearest voxel and keep the stored type, rather than interpolate to float32.
         """
-        return grid.joined(self.resampled_slabs(grid, field, nearest), self.array.dtype if nearest else np.float32)
+        slabs = self.resampled_slabs(grid, field, "nearest" if nearest else "linear")
+        return grid.joined(slabs, self.array.dtype if nearest else np.float32)
 
-    def resampled_slabs(self, grid: Grid, field: Tensor | None = None, nearest: bool = False) -> Iterator[np.ndarray]:
-        """As `resampled`, for each of `grid.slabs()` in turn."""
+    def resampled_slabs(
+        self, grid: Grid, field: Tensor | None = None, interpolation: str = "linear", fill: float = 0
+    ) -> Iterator[np.ndarray]:
+        """As `resampled`, for each of `grid.slabs()` in turn, with any `interpolator`, and `fill` outside the scan."""
         if field is None and grid.matches(self.grid):
-            yield from (self.array[..., span].astype(self.array.dtype if nearest else "f4") for span, _ in grid.slabs())
+            dtype = self.array.dtype if interpolation in KEEP_THE_TYPE else np.float32
+            yield from (self.array[..., span].astype(dtype) for span, _ in grid.slabs())
             return
-        source = np.asfortranarray(self.array).ravel("F") if nearest else self.as_tensor()
+        read = interpolator(self.array, interpolation)
         to_own_voxels = torch.tensor(grid.index_map(self.grid), dtype=torch.float32)
         for span, slab in grid.slabs():
             # Transposed, the work runs along memory in the order of the files.
@@ -59,11 +64,6 @@ class Scan:
             if field is not None:
                 positions += map_vectors(to_own_voxels, field[..., span].permute(0, 1, 4, 3, 2))
             outside = ~is_inside(positions, self.grid.shape)[0, 0].numpy()
-            if isinstance(source, Tensor):
-                values = sample(source, positions)[0, 0].numpy()
-            else:
-                i, j, k = positions[0].add_(0.5).int()
-                rows, columns, _ = self.grid.shape
-                values = source.take(k.mul_(columns).add_(j).mul_(rows).add_(i).numpy(), mode="clip")
-            np.putmask(values, outside, 0)
+            values = read(positions)
+            np.putmask(values, outside, fill)
             yield values.T

@@ -72,11 +72,11 @@ class SpatialTransform:
         grid = self.fixed_grid
         return _affine_offsets(self.matrix, grid.transposed(), grid).permute(0, 1, 4, 3, 2)
 
-    def pull(self, scan: Scan, nearest: bool = False) -> Iterator[np.ndarray]:
-        """Yield a scan of the moving space on each of `grid.slabs()`; see `Scan.resampled`."""
+    def pull(self, scan: Scan, interpolation: str = "linear", fill: float = 0) -> Iterator[np.ndarray]:
+        """Yield a scan of the moving space on each of `grid.slabs()`; see `Scan.resampled_slabs`."""
         if self.vectors is None:
             scan = scan.moved(np.linalg.inv(self.matrix))
-        return scan.resampled_slabs(self.fixed_grid, self.vectors, nearest)
+        return scan.resampled_slabs(self.fixed_grid, self.vectors, interpolation, fill)
 
     def map_points(self, points: np.ndarray) -> np.ndarray:
         """Take `(N, 3)` fixed points to the moving space, both in LPS millimeters."""

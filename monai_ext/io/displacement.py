@@ -8,10 +8,13 @@ from typing import Any, Self
 import nibabel
 import numpy as np
 
+from monai_ext.errors import InputError
 from monai_ext.geometry import Grid, SpatialTransform
 from monai_ext.io import field_files, transform_files
-from monai_ext.io.nifti import nifti_header, write_nifti
-from monai_ext.io.reading import Volumes, is_channel_first, read_grid, read_labels, read_volumes
+from monai_ext.io.channels import read_channels
+from monai_ext.io.reading import is_channel_first, read_grid
+from monai_ext.io.segments import is_segmentation_name
+from monai_ext.io.warping import Warping
 from monai_ext.io.writing import staged
 
 
@@ -34,7 +37,7 @@ class Displacement(SpatialTransform):
         return cls(*field_files.read_displacement(Path(path)))
 
     def save(self, path: str | Path) -> None:
-        """Write a vector image (`.nii`, `.nii.gz`) or an ITK transform file (`.h5`, `.tfm`, `.mat`)."""
+        """Write a vector image (NIfTI, NRRD, MetaImage) or an ITK transform file (`.h5`, `.tfm`, `.mat`)."""
         with staged(path) as scratch:
             if transform_files.is_transform_file(scratch):
                 transform_files.write_transform(scratch, self)
@@ -50,39 +53,56 @@ class Displacement(SpatialTransform):
         """The opposite direction, on the grid of the `moving` image or else on `moving_box`."""
         return super().inverse(None if moving is None else read_grid(moving))
 
-    def warp_image(self, image: Any) -> np.ndarray:
-        """Return an image of the moving space on the fixed grid: float32, 0 outside the image.
+    def warp_image(
+        self, image: Any, *, interpolation: str | None = None, fill: float | None = None, reference: Any = None
+    ) -> np.ndarray:
+        """Return an image of the moving space on the fixed grid, as float32.
 
-        Volumes or channels stay where the image has them: first for a `MetaTensor`, and otherwise last.
+        Volumes, channels or components stay where the image has them: first for a `MetaTensor`, and otherwise last.
+        Vectors are carried to their new place, and not turned.
+
+        Args:
+            image: anything that `read_channels` accepts.
+            interpolation: `"linear"`, the default, `"cubic"` or `"nearest"`.
+            fill: the value outside the image; by default air for a CT, and otherwise 0.
+            reference: an image in the fixed space, whose grid the result gets instead.
         """
-        return self._as_given(image, read_volumes(image), labels=False)
+        return _as_given(image, self._warping(image, False, interpolation, fill, reference).array())
 
-    def warp_labels(self, labels: Any) -> np.ndarray:
-        """As `warp_image`, for a label map, which keeps its type and ids."""
-        return self._as_given(labels, read_volumes(labels), labels=True)
+    def warp_labels(
+        self, labels: Any, *, interpolation: str | None = None, fill: float | None = None, reference: Any = None
+    ) -> np.ndarray:
+        """As `warp_image`, for labels, which keep their type and ids: by `"nearest"`, the default, or `"smooth"`."""
+        return _as_given(labels, self._warping(labels, True, interpolation, fill, reference).array())
 
-    def warped(self, image: Any, labels: bool = False) -> nibabel.Nifti1Image:
-        """The warped image, or with `labels` label map, together with its geometry."""
-        volumes = read_volumes(image)
-        array = self._warp(volumes, labels)
-        header = nifti_header(array.dtype, self.fixed_grid, array.shape[3:], seconds=volumes.seconds)
-        return nibabel.Nifti1Image(array, self.fixed_grid.affine, header)
+    def warped(self, image: Any, labels: bool = False, **options: Any) -> nibabel.Nifti1Image:
+        """What `warp_image`, or with `labels` `warp_labels`, gives for these `options`, together with its geometry."""
+        return self._warping(image, labels, **options).as_nibabel()
 
-    def save_warped(self, path: str | Path, image: Any, labels: bool = False) -> None:
-        """Write what `warped` gives to a `.nii` or `.nii.gz` file, without holding all of it in memory."""
-        scans, seconds = read_volumes(image)
-        scans = [read_labels(scan) for scan in scans] if labels else scans
-        pieces = (slab for scan in scans for slab in self.pull(scan, labels))
-        dtype, extra_shape = scans[0].array.dtype if labels else np.float32, [len(scans)] if len(scans) > 1 else []
+    def save_warped(self, path: str | Path, image: Any, labels: bool = False, **options: Any) -> None:
+        """Write what `warped` gives as NIfTI, NRRD or MetaImage, without holding all of it in memory.
+
+        A `.seg.nrrd` file always holds labels.
+        """
+        warping = self._warping(image, labels or is_segmentation_name(path), **options)
         with staged(path) as scratch:
-            write_nifti(scratch, pieces, dtype, self.fixed_grid, extra_shape, seconds=seconds)
+            warping.write(scratch)
 
-    def _warp(self, volumes: Volumes, labels: bool) -> np.ndarray:
-        scans = [read_labels(scan) for scan in volumes.scans] if labels else volumes.scans
-        dtype = scans[0].array.dtype if labels else np.float32
-        arrays = [self.fixed_grid.joined(self.pull(scan, labels), dtype) for scan in scans]
-        return np.stack(arrays, axis=-1) if len(arrays) > 1 else arrays[0]
+    def _warping(
+        self,
+        image: Any,
+        labels: bool,
+        interpolation: str | None = None,
+        fill: float | None = None,
+        reference: Any = None,
+    ) -> Warping:
+        transform = self
+        if reference is not None:
+            transform = self.on(grid := read_grid(reference))
+            if self.grid and not grid.overlaps(self.grid):
+                raise InputError("the reference's header places it outside the fixed scan")
+        return Warping.of(transform, read_channels(image), labels, interpolation, fill)
 
-    def _as_given(self, source: Any, volumes: Volumes, labels: bool) -> np.ndarray:
-        array = self._warp(volumes, labels)
-        return np.moveaxis(array, -1, 0) if array.ndim > 3 and is_channel_first(source) else array
+
+def _as_given(source: Any, array: np.ndarray) -> np.ndarray:
+    return np.moveaxis(array, -1, 0) if array.ndim > 3 and is_channel_first(source) else array

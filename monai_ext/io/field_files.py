@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +15,20 @@ from monai_ext.fields import map_vectors
 from monai_ext.geometry import RAS_TO_LPS, Grid
 from monai_ext.geometry.grid import checked_grid, empty_field
 from monai_ext.io.image_file import ImageFile
+from monai_ext.io.image_writing import write_channels
+from monai_ext.io.layout import LPS_VECTORS, RAS_VECTORS, Layout
 from monai_ext.io.nifti import write_nifti
-
-RAS_VECTORS, LPS_VECTORS = 1006, 1007
-"""NIfTI's intent codes for displacements and for plain vectors, named as ITK reads them."""
 
 
 def write_displacement(path: Path, field: Tensor, grid: Grid) -> None:
     """Write ITK's vector image, in LPS millimeters."""
     to_lps = torch.tensor((RAS_TO_LPS @ grid.affine)[:3, :3], dtype=torch.float32)
-    pieces = (
-        sum(weight * field[0, axis, ..., span] for axis, weight in enumerate(row) if weight).numpy()  # type: ignore[union-attr]
-        for row in to_lps.tolist()
-        for span, _ in grid.slabs()
-    )
-    write_nifti(path, pieces, np.float32, grid, (1, 3), "vector")
+
+    def component(weights: list[float]) -> Iterator[np.ndarray]:
+        for span, _ in grid.slabs():
+            yield sum(weight * field[0, axis, ..., span] for axis, weight in enumerate(weights) if weight).numpy()  # type: ignore[union-attr]
+
+    write_channels(path, [component(row) for row in to_lps.tolist()], np.float32, grid, Layout(intent=LPS_VECTORS))
 
 
 def read_displacement(path: Path) -> tuple[Tensor, Grid]:

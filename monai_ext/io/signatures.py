@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from monai_ext.io import metaimage, nrrd
+
 AFFINE_REMARK = "# The affine part of a monai_ext registration, from fixed to moving.\n"
 _PAGE = rb"<!doctype html><html lang='en'><meta charset='utf-8'><meta name='viewport' content='width=device-width'>"
 _FIRST_METRICS = rb'\{\s+"similarity": \{\s+"before": \{\s+"lncc"'
@@ -33,6 +35,7 @@ def has_signature(path: Path) -> bool:
         return True
     # A gzip header with the file's own name and no time, which nibabel, ITK and gzip itself do not write.
     image = rb"\x1f\x8b\x08\x08\0{4}.." + re.escape(path.stem.encode()) + rb"\0"
+    image = {".nrrd": b"NRRD0004\n" + nrrd.REMARK.encode(), ".mha": metaimage.REMARK.encode()}.get(path.suffix, image)
     return _begins(path, _BEGINNINGS.get(path.name, image))
 
 

@@ -62,28 +62,31 @@ class Registration:
         """Both scans on a small grid, for the measures of quality."""
         return WarpedPair.through(self.displacement, *self.volumes)
 
-    def warp_image(self, image: Any = None) -> np.ndarray:
-        """Return the moving image, or another in its physical space, on the fixed grid: float32, 0 outside it."""
-        return self.displacement.warp_image(self.moving if image is None else image)
+    def warp_image(self, image: Any = None, **options: Any) -> np.ndarray:
+        """Return the moving image, or another in its physical space, on the fixed grid, as float32.
 
-    def warp_labels(self, labels: Any) -> np.ndarray:
+        The `options`, here and below, are `interpolation`, `fill` and `reference`; see `Displacement.warp_image`.
+        """
+        return self.displacement.warp_image(self.moving if image is None else image, **options)
+
+    def warp_labels(self, labels: Any, **options: Any) -> np.ndarray:
         """Return a label map of the moving scan on the fixed grid, with its own type and ids."""
-        return self.displacement.warp_labels(labels)
+        return self.displacement.warp_labels(labels, **options)
 
-    def warped(self, image: Any = None, labels: bool = False) -> nibabel.Nifti1Image:
+    def warped(self, image: Any = None, labels: bool = False, **options: Any) -> nibabel.Nifti1Image:
         """As `warp_image`, or with `labels` as `warp_labels`, together with the geometry."""
-        return self.displacement.warped(self.moving if image is None else image, labels)
+        return self.displacement.warped(self.moving if image is None else image, labels, **options)
 
-    def save_warped(self, path: str | Path, image: Any = None, labels: bool = False) -> None:
-        """Write what `warped` gives to a `.nii` or `.nii.gz` file."""
-        self.displacement.save_warped(path, self.moving if image is None else image, labels)
+    def save_warped(self, path: str | Path, image: Any = None, labels: bool = False, **options: Any) -> None:
+        """Write what `warped` gives as NIfTI, NRRD or MetaImage."""
+        self.displacement.save_warped(path, self.moving if image is None else image, labels, **options)
 
     def map_points(self, points: np.ndarray) -> np.ndarray:
         """Take `(N, 3)` points of the fixed scan to the moving scan; both are in LPS millimeters."""
         return self.displacement.map_points(points)
 
     def save_displacement(self, path: str | Path) -> None:
-        """Write the field as ITK, ANTs and 3D Slicer read it, to a `.nii` or `.nii.gz` file."""
+        """Write the field as ITK, ANTs and 3D Slicer read it, as NIfTI, NRRD or MetaImage."""
         self.displacement.save(path)
 
     def determinant(self) -> np.ndarray:

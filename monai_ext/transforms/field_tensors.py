@@ -19,7 +19,7 @@ from monai_ext.errors import InputError
 from monai_ext.fields import map_vectors
 from monai_ext.geometry import RAS_TO_LPS
 from monai_ext.io import Displacement
-from monai_ext.io.field_files import LPS_VECTORS, RAS_VECTORS
+from monai_ext.io.layout import LPS_VECTORS, RAS_VECTORS
 from monai_ext.transforms.meta import channel_first, grid_of, like
 
 _AXES, _STEPS_BEFORE = "vector_axes", "steps_before_field"

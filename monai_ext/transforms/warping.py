@@ -14,30 +14,45 @@ from monai.utils import ensure_tuple_rep, look_up_option
 
 from monai_ext.data.listing import scan_name
 from monai_ext.errors import InputError
+from monai_ext.geometry.air import surrounding_value
+from monai_ext.geometry.interpolation import KEEP_THE_TYPE
+from monai_ext.io.warping import fill_of_type
+from monai_ext.options import IMAGE_INTERPOLATIONS, LABEL_INTERPOLATIONS, fill_value
 from monai_ext.transforms.field_tensors import displacement_of
 from monai_ext.transforms.meta import channel_first, like, scans_of
 
+_INTERPOLATIONS = {"bilinear": "linear", "bicubic": "cubic"} | {
+    name: name for name in (*IMAGE_INTERPOLATIONS, *LABEL_INTERPOLATIONS)
+}
+"""By MONAI's names and by this package's."""
+
 
 class ApplyField(Transform):
-    """Pulls a `(C, ...)` image on any grid onto a field's grid, in physical space; 0 outside the image.
+    """Pulls a `(C, ...)` image on any grid onto a field's grid, in physical space.
 
     Args:
-        mode: `"bilinear"` gives float32. `"nearest"` keeps the type and the values, for labels.
+        mode: `"bilinear"` and `"cubic"` give float32. `"nearest"` and `"smooth"` keep the type and the values, for
+            labels.
+        fill: the value outside the image; by default air for a channel that is a CT, and otherwise 0.
     """
 
-    def __init__(self, mode: str = "bilinear") -> None:
-        self.mode = look_up_option(mode, ("bilinear", "nearest"))
+    def __init__(self, mode: str = "bilinear", fill: float | None = None) -> None:
+        self.mode = look_up_option(mode, tuple(_INTERPOLATIONS))
+        self.fill = None if fill is None else fill_value(fill)
 
     def __call__(self, image: Any, field: Any) -> MetaTensor:  # type: ignore[override]
         image, displacement = channel_first(image), displacement_of(field)
-        grid, nearest = displacement.fixed_grid, self.mode == "nearest"
-        return like(
-            np.stack([scan.resampled(grid, displacement.field, nearest) for scan in scans_of(image)]), image, grid
-        )
+        grid, interpolation = displacement.fixed_grid, _INTERPOLATIONS[self.mode]
+        channels = []
+        for scan in scans_of(image):
+            dtype = scan.array.dtype if interpolation in KEEP_THE_TYPE else np.dtype(np.float32)
+            fill = surrounding_value(scan.array) if self.fill is None else self.fill
+            channels.append(grid.joined(displacement.pull(scan, interpolation, fill_of_type(fill, dtype)), dtype))
+        return like(np.stack(channels), image, grid)
 
 
 class ApplyFieldd(MapTransform):
-    """`ApplyField` for each of `keys`, with the field under `field_key` and one `mode` for all or for each."""
+    """`ApplyField` for each of `keys`, with the field under `field_key`; `mode` and `fill` can differ by key."""
 
     def __init__(
         self,
@@ -45,10 +60,11 @@ class ApplyFieldd(MapTransform):
         field_key: str = "field",
         mode: str | Sequence[str] = "bilinear",
         allow_missing_keys: bool = False,
+        fill: float | Sequence[float | None] | None = None,
     ) -> None:
         super().__init__(keys, allow_missing_keys)
         self.field_key = field_key
-        self.transforms = [ApplyField(one) for one in ensure_tuple_rep(mode, len(self.keys))]
+        self.transforms = list(map(ApplyField, *(ensure_tuple_rep(one, len(self.keys)) for one in (mode, fill))))
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         data = dict(data)

@@ -1,0 +1,55 @@
+"""The header fields with which 3D Slicer describes the segments of a `.seg.nrrd` file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from monai_ext.errors import InputError
+from monai_ext.geometry import Grid
+from monai_ext.io.label_names import LabelName, hex_color
+
+_OF_THE_OLD_GRID = ("Segmentation_ConversionParameters", "Segmentation_ReferenceImageExtentOffset")
+
+
+class Segment(NamedTuple):
+    """The voxels with one `value` in one `layer`. Segments of different layers can overlap, and share a value."""
+
+    layer: int
+    value: int
+    label: LabelName
+
+
+def is_segmentation_name(path: str | Path) -> bool:
+    return Path(path).name.lower().endswith(".seg.nrrd")
+
+
+def segment_fields(header: Any) -> dict[str, str]:
+    """Those of a SimpleITK image or reader; none for any other kind of image."""
+    keys = [key for key in header.GetMetaDataKeys() if re.match(r"Segment(\d+|ation)_", key)]
+    return {key: header.GetMetaData(key) for key in keys}
+
+
+def fields_on(grid: Grid, fields: Mapping[str, str]) -> dict[str, str]:
+    """The fields for a copy on another grid. Slicer crops each segment to its extent."""
+    whole = " ".join(f"0 {size - 1}" for size in grid.shape)
+    kept = {key: whole if key.endswith("_Extent") else fields[key] for key in fields if key not in _OF_THE_OLD_GRID}
+    return kept and kept | {"Segmentation_ReferenceImageExtentOffset": "0 0 0"}
+
+
+def list_segments(fields: Mapping[str, str], layers: int, source: str) -> list[Segment]:
+    """In the file's order. Before Slicer 4.11, each had the value 1 in a layer of its own."""
+    segments = []
+    for number in sorted({int(found[1]) for key in fields if (found := re.match(r"Segment(\d+)_", key))}):
+        own = {key.partition("_")[2]: value for key, value in fields.items() if key.startswith(f"Segment{number}_")}
+        try:
+            layer, value = int(own.get("Layer", min(number, layers - 1))), int(own.get("LabelValue", 1))
+            color = hex_color([255 * float(part) for part in own["Color"].split()]) if "Color" in own else None
+        except ValueError as error:
+            raise InputError(f"{source}: the header of segment {number} is damaged ({error})") from error
+        if not 0 <= layer < layers:
+            raise InputError(f"{source}: segment {number} is in layer {layer}, which the file lacks")
+        segments.append(Segment(layer, value, LabelName(own.get("Name") or f"Segment {number + 1}", color)))
+    return segments
