@@ -17,6 +17,8 @@ _LEAST_MARGIN, _MIRROR_LEAD = 1.18, 0.06
 _MOST_DISAGREEMENT, _MOST_EXTREME = 1.25, 0.25
 _LEAST_LIKENESS, _LEAST_PEAK = 0.22, 0.12
 """Any two scans can be bent to correlate somewhat, but then a shifted result correlates about as well."""
+_UNRELATED = 0.28
+"""Scans of different anatomy score up to about 0.25. This only explains a doubt, and never raises one."""
 _BETTER_ELSEWHERE = 0.1
 _LEAST_ORGAN_DICE = 0.6
 _LEAST_DICE, _MOST_DICE_LOST, _MOST_LANDMARK_MM = 0.25, 0.1, 15.0
@@ -39,6 +41,8 @@ def find_doubts(pair: WarpedPair, evidence: Evidence | None = None) -> list[str]
         doubts.insert(0, f"The scans match better when the result is shifted by about {likeness.shift_mm:.0f} mm.")
     elif not is_proven and (likeness.correlation < _LEAST_LIKENESS or likeness.peak < _LEAST_PEAK):
         doubts.append("The scans have little structure in common after registration; they may show different anatomy.")
+    if doubts and not is_proven and evidence and evidence.rival and max(evidence.score, evidence.rival) < _UNRELATED:
+        doubts.insert(0, "The scans match poorly in every position. Check that they show the same part of the body.")
     return doubts
 
 

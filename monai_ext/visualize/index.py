@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from monai_ext.visualize.pages import number, page, table, text
+from monai_ext.visualize.pages import asset, number, page, table, text
 
 _COLUMNS = {
     "tre_mm": "Landmark error, mm",
@@ -25,17 +25,10 @@ def write_index(path: Path, rows: list[dict[str, Any]]) -> None:
     for row in rows:
         name = text(row["pair"])
         link = f"<a href='./{quote(row['pair'])}/report.html'>{name}</a>" if "settings" in row else name
-        verdict = f"<span class='{row['verdict']}'>{row['verdict']}</span>"
-        cells.append(
-            [
-                link,
-                verdict,
-                *(number(row.get(column), 3) for column in columns),
-                text(row.get("settings", "")),
-                text(row["note"]),
-            ]
-        )
+        verdict = f"<span class='badge {row['verdict']}'>{row['verdict']}</span>"
+        figures = (number(row.get(column), 3) for column in columns)
+        cells.append([link, verdict, text(row["note"]), *figures, text(row.get("settings", ""))])
     counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(row["verdict"] for row in rows).items())
-    titles = ["Pair", "Verdict", *(_COLUMNS[name] for name in columns), "Settings", "Note"]
-    body = f"<h1>{len(rows)} pairs, worst first</h1><p>{counts}</p>{table(titles, cells)}"
-    path.write_text(page("Cohort", body), encoding="utf-8", errors="replace")
+    titles = ["Pair", "Verdict", "Note", *(_COLUMNS[name] for name in columns), "Settings"]
+    body = f"<h1>{len(rows)} pairs, worst first</h1><p>{counts}</p>{table(titles, cells, 'cards sortable')}"
+    path.write_text(page("Cohort", f"{body}<script>{asset('sorting.js')}</script>"), encoding="utf-8", errors="replace")

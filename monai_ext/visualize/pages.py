@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,12 @@ def number(value: float | None, digits: int) -> str:
     return "" if value is None else f"{value:.{digits}f}"
 
 
-def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The cells are HTML."""
-    body = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
-    return "<table><tr>" + "".join(f"<th>{title}</th>" for title in titles) + f"</tr>{body}</table>"
+def table(titles: Sequence[str], rows: Iterable[Sequence[str]], kinds: str = "") -> str:
+    """The cells are HTML. `kinds` are CSS classes; with `cards`, each cell shows its title in a narrow window."""
+    starts = [f"<td data-title='{text(title)}'>" for title in titles] if "cards" in kinds else repeat("<td>")
+    body = "".join("<tr>" + "".join(map("{}{}</td>".format, starts, row)) + "</tr>" for row in rows)
+    head = "".join(f"<th>{title}</th>" for title in titles)
+    return f"<table class='{kinds}'><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
 def page(title: str, body: str) -> str:

@@ -2,132 +2,71 @@
 
 from __future__ import annotations
 
-import base64
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-import numpy as np
-import torch
-from isal import isal_zlib
-from nibabel.affines import apply_affine
-from torch import Tensor
-
-from monai_ext.fields import jacobian_determinant, resize_field, shrunk_shape
-from monai_ext.geometry import RAS_TO_LPS, Scan, Volume
-from monai_ext.metrics.regions import label_regions
+from monai_ext.geometry import Scan
+from monai_ext.io.label_names import LabelName
 from monai_ext.results import Registration
-from monai_ext.visualize.pages import asset, number, page, table, text
+from monai_ext.visualize.heading import Heading, short_names
+from monai_ext.visualize.pages import asset, page, text
+from monai_ext.visualize.report_labels import outlines_on
+from monai_ext.visualize.report_tables import metric_tables
+from monai_ext.visualize.report_volumes import viewer_data
 
-_MEASURES = (
-    ("overlap", "dice", "Dice", 3),
-    ("overlap", "hd95_mm", "HD95, mm", 1),
-    ("landmarks", "tre_mm", "Landmark error, mm", 2),
-    ("similarity", "lncc", "Local correlation", 3),
-    ("similarity", "nmi", "Normalized mutual information", 3),
-)
-_VOLUMES = {
-    "moving_ml": "Moving, ml",
-    "change_ml": "Change, ml",
-    "change_percent": "Change, %",
-    "fixed_ml": "Fixed outline, ml",
-    "outlined_change_percent": "Change by the outlines, %",
-}
+_SCRIPTS = ("sorting.js", "viewer_volumes.js", "viewer_maps.js", "viewer_outlines.js", "viewer_picture.js", "viewer.js")
 
 
 def write_report(
     path: Path,
     registration: Registration,
     metrics: dict[str, Any],
-    fixed_label: Scan | None = None,
-    moving_label: Scan | None = None,
+    fixed_label: Scan | Sequence[Scan] | None = None,
+    moving_label: Scan | Sequence[Scan] | None = None,
     uncertainty: bool = False,
+    names: Mapping[int, LabelName] | None = None,
+    heading: Heading | None = None,
 ) -> None:
-    """Write the verdict, a slice viewer and the `metrics`, as `score_registration` gives them."""
-    names = " to ".join(text(Path(scan.name).name) for scan in (registration.moving, registration.fixed))
-    doubts = "".join(f"<li>{text(doubt)}</li>" for doubt in metrics["doubts"])
+    """Write the verdict, a slice viewer and the `metrics`, as `score_registration` gives them.
+
+    Labels that overlap come as several maps, among which no id occurs twice.
+    """
+    heading = heading or Heading(*short_names(registration.fixed.name, registration.moving.name))
+    fixed, moving = ([one] if isinstance(one, Scan) else one or [] for one in (fixed_label, moving_label))
+    outlines = outlines_on(registration.warped_pair, fixed, moving, names or {})
+    # Within a script element, only "<" can turn a label's name into markup.
+    data = json.dumps(viewer_data(registration, outlines, uncertainty), separators=(",", ":")).replace("<", "\\u003c")
+    title = text(heading.pair or f"{heading.moving} to {heading.fixed}")
     body = (
-        f"<h1>{names}</h1><div class='verdict {metrics['verdict']}'><b>Verdict: {metrics['verdict']}</b>"
-        + (f"<ul>{doubts}</ul>" if doubts else ". No check failed, which is no proof: look at the pictures.")
-        + "".join(f"<p><b>Note:</b> {text(note)}</p>" for note in metrics["notes"])
-        + f"</div>{asset('viewer.html')}{_metric_tables(metrics)}"
-        + f"<script id='data' type='application/json'>{_data(registration, fixed_label, moving_label, uncertainty)}"
-        + f"</script><script>{asset('viewer.js')}</script>"
+        f"<style>{asset('report.css')}</style>{_header(title, heading, metrics['verdict'])}{_verdict(metrics)}"
+        f"<main>{asset('viewer.html')}<aside>{_scans(heading)}{metric_tables(metrics, outlines.labels)}</aside></main>"
+        f"<script id='data' type='application/json'>{data}</script><script>{''.join(map(asset, _SCRIPTS))}</script>"
     )
-    path.write_text(page("Registration report", body), encoding="utf-8", errors="replace")
+    path.write_text(page(f"{title}: {metrics['verdict']}", body), encoding="utf-8", errors="replace")
 
 
-def _data(registration: Registration, fixed_label: Scan | None, moving_label: Scan | None, uncertainty: bool) -> str:
-    pair = registration.warped_pair
-    grid, field = pair.grid, pair.field.cpu()
-    coarse = resize_field(field, shrunk_shape(grid.shape, 2))
-    # The bytes 1 to 255 span a quarter to four times the volume, and 0 is a fold.
-    determinant = jacobian_determinant(coarse)
-    growth = (128 - 63.5 * determinant.clamp(min=1e-6).log2()).clamp(1, 255) * (determinant > 0)
-    offsets = coarse * torch.tensor(np.divide(grid.shape, coarse.shape[2:])).float().view(3, 1, 1, 1)
-    offsets = (offsets - offsets.mean((2, 3, 4), keepdim=True)) * 32
-    volumes = {
-        "fixed": _gray(pair.fixed),
-        "before": _gray(pair.unwarped),
-        "after": _gray(pair.warped),
-        "growth": growth.round().byte(),
-        "field": offsets.clamp(-32767, 32767).short(),
-    }
-    ids = np.array(
-        sorted({key for labels in (fixed_label, moving_label) if labels for key in label_regions(labels.array)})
-    )
-    for name, labels, through in (
-        ("fixed", fixed_label, None),
-        ("before", moving_label, None),
-        ("after", moving_label, field),
-    ):
-        if labels is not None:
-            values = labels.resampled(grid, through, nearest=True)
-            places = (np.searchsorted(ids, values) % 255 + 1) * (values != 0)
-            volumes[f"{name}Labels"] = torch.from_numpy(places.astype(np.uint8))[None, None]
-    largest = None
-    if uncertainty:
-        errors = registration.error_map[0].cpu()
-        largest = float(errors.max()) + 1e-6
-        volumes["uncertainty"] = (errors * (255 / largest)).byte()
-    points = np.empty((0, 3)) if registration.driving_points is None else registration.driving_points
-    labeled = volumes.get("fixedLabels", volumes.get("afterLabels", torch.zeros(1, 1, 1, 1, 1)))[0, 0].nonzero()
-    data = {
-        "start": (labeled.float().median(0).values if len(labeled) else torch.tensor(grid.shape) // 2).int().tolist(),
-        "largestUncertainty": largest,
-        "points": apply_affine(np.linalg.inv(RAS_TO_LPS @ grid.affine), points).round(1).tolist(),
-        "volumes": {name: _packed(volume) for name, volume in volumes.items()},
-    }
-    return json.dumps(data, separators=(",", ":"))
+def _header(title: str, heading: Heading, verdict: str) -> str:
+    link = f"<a href='{quote(heading.index)}'>&larr; All pairs</a>" if heading.index else ""
+    badge = f"<b class='badge {verdict}'>{verdict}</b>"
+    return f"<header class='of-{verdict}'>{link}<h1 title='{title}'>{title}</h1>{badge}</header>"
 
 
-def _gray(volume: Volume) -> Tensor:
-    return (volume.image * (volume.mask > 0.5) * 255).byte().cpu()
-
-
-def _packed(volume: Tensor) -> dict[str, Any]:
-    packed = isal_zlib.compress(volume.contiguous().numpy().tobytes(), 1)
-    return {"shape": volume.shape[2:], "bytes": base64.b64encode(packed).decode()}
-
-
-def _metric_tables(metrics: dict[str, Any]) -> str:
-    rows = [
-        [title, *(number(metrics[group][stage][key], digits) for stage in ("before", "after"))]
-        for group, key, title, digits in _MEASURES
-        if group in metrics
-    ]
-    rows += [
-        ["Folded voxels, %", "", number(metrics["folded_percent"], 3)],
-        ["SDlogJ", "", number(metrics["sdlogj"], 3)],
-    ]
-    tables = table(["Measure", "Before", "After"], rows)
-    label_rows = []
-    for label, change in metrics.get("volume_change", {}).items():
-        scores = (
-            metrics.get("overlap", {}).get(stage, {}).get("labels", {}).get(label, {}) for stage in ("before", "after")
+def _verdict(metrics: dict[str, Any]) -> str:
+    notes = "".join(f"<p class='verdict note'><b>Note:</b> {text(note)}</p>" for note in metrics["notes"])
+    if not metrics["doubts"]:
+        return (
+            "<p class='verdict plausible'><b>Verdict: plausible.</b> "
+            f"No check failed, which is no proof: look at the pictures.</p>{notes}"
         )
-        volumes = (number(change.get(key), 2 if key.endswith("ml") else 1) for key in _VOLUMES)
-        label_rows.append([label, *(number(one.get("dice"), 3) for one in scores), *volumes])
-    if label_rows:
-        tables += table(["Label", "Dice before", "Dice after", *_VOLUMES.values()], label_rows)
-    return f"<div class='tables'>{tables}</div>"
+    doubts = "".join(f"<li>{text(doubt)}</li>" for doubt in metrics["doubts"])
+    return (
+        "<div class='verdict alarm' role='alert'><h2>Verdict: doubtful. Do not use this result as it is.</h2>"
+        f"<ul>{doubts}</ul></div>{notes}"
+    )
+
+
+def _scans(heading: Heading) -> str:
+    return f"<dl><dt>Fixed</dt><dd>{text(heading.fixed)}</dd><dt>Moving</dt><dd>{text(heading.moving)}</dd></dl>"

@@ -1,187 +1,171 @@
-"use strict";
-// Volumes are isotropic, and indexed toward right, anterior and superior. Both screen axes run against their index.
+// The viewer's state and its controls. `toward` names the two ends of the LPS axis that runs through a plane.
 const PLANES = [
-  { name: "Axial", through: 2, across: 0, down: 1, sides: "RLAP" },
-  { name: "Coronal", through: 1, across: 0, down: 2, sides: "RLSI" },
-  { name: "Sagittal", through: 0, across: 1, down: 2, sides: "APSI" },
+  { name: "Axial", through: 2, across: 0, down: 1, sides: "RLAP", toward: "IS" },
+  { name: "Coronal", through: 1, across: 0, down: 2, sides: "RLSI", toward: "AP" },
+  { name: "Sagittal", through: 0, across: 1, down: 2, sides: "APSI", toward: "RL" },
 ];
 const COLUMNS = { fixed: "Fixed", before: "Moving, before", after: "Moving, after" };
-const WIDTH = 600;
-const data = JSON.parse(document.getElementById("data").textContent);
+const SWITCHES = ["outlines", "fixedOutlines", "crosshair", "grid", "points"];
+const MOST_ZOOM = Math.max(4, Math.max(...SHAPE) / 12);
+const view = { mode: "plain", cursor: [...data.start], center: [...data.start], zoom: 1, flipped: false, chosen: null };
+const pictures = [];
 const control = (id) => document.getElementById(id);
-const volumes = {};
-const slices = data.start;
-let flipped = false;
-
-async function unpack(name, { shape, bytes }) {
-  const packed = Uint8Array.from(atob(bytes), (letter) => letter.charCodeAt(0));
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const buffer = await new Response(stream).arrayBuffer();
-  volumes[name] = { shape, values: name === "field" ? new Int16Array(buffer) : new Uint8Array(buffer) };
-}
-
-// The nearest value to a voxel of the fixed volume; other volumes may be coarser.
-function at({ shape, values }, voxel, channel = 0) {
-  let index = channel;
-  for (let axis = 0; axis < 3; axis++) {
-    index = index * shape[axis] + Math.floor(((voxel[axis] + 0.5) * shape[axis]) / volumes.fixed.shape[axis]);
-  }
-  return values[index];
-}
-
-function voxelAt(plane, x, y) {
-  const voxel = [...slices];
-  voxel[plane.across] = volumes.fixed.shape[plane.across] - 1 - x;
-  voxel[plane.down] = volumes.fixed.shape[plane.down] - 1 - y;
-  return voxel;
-}
-
-const blend = (gray, tint, share) => tint.map((part) => gray + (part - gray) * share);
-
-function color(column, voxel) {
-  const mode = control("mode").value;
-  const fixed = at(volumes.fixed, voxel);
-  const own = flipped ? fixed : at(volumes[column], voxel);
-  if (mode === "overlay" && column !== "fixed") {
-    // Flipping swaps the colors, because the fixed scan over itself would be all gray.
-    const moving = at(volumes[column], voxel);
-    return flipped ? [moving, fixed, moving] : [fixed, moving, fixed];
-  }
-  if (mode === "growth" && column === "after") {
-    const growth = at(volumes.growth, voxel);
-    if (growth === 0) return [255, 255, 0];
-    return blend(own, growth > 128 ? [255, 40, 30] : [30, 110, 255], 0.8 * (Math.abs(growth - 128) / 127) ** 0.7);
-  }
-  if (mode === "uncertainty" && column === "after") return blend(own, [255, 120, 0], at(volumes.uncertainty, voxel) / 300);
-  return [own, own, own];
-}
-
-function drawImage(context, plane, column, width, height) {
-  const image = new ImageData(width, height);
-  for (let y = 0; y < height; y++) {
-    for (let x = 0; x < width; x++) image.data.set([...color(column, voxelAt(plane, x, y)), 255], 4 * (y * width + x));
-  }
-  const small = new OffscreenCanvas(width, height);
-  small.getContext("2d").putImageData(image, 0, 0);
-  context.drawImage(small, 0, 0);
-}
-
-function drawOutlines(context, plane, labels, width, height, style) {
-  context.beginPath();
-  for (let y = 0; y < height - 1; y++) {
-    for (let x = 0; x < width - 1; x++) {
-      const label = at(labels, voxelAt(plane, x, y));
-      if (label !== at(labels, voxelAt(plane, x + 1, y))) context.moveTo(x + 1, y), context.lineTo(x + 1, y + 1);
-      if (label !== at(labels, voxelAt(plane, x, y + 1))) context.moveTo(x, y + 1), context.lineTo(x + 1, y + 1);
-    }
-  }
-  context.strokeStyle = style;
-  context.stroke();
-}
-
-// Where a regular grid of the fixed scan lies in the moving scan, without the mean shift.
-function drawGrid(context, plane, width, height) {
-  const place = (x, y) => {
-    const voxel = voxelAt(plane, x, y);
-    return [x + 0.5 - at(volumes.field, voxel, plane.across) / 32, y + 0.5 - at(volumes.field, voxel, plane.down) / 32];
-  };
-  const gap = 2 * Math.max(1, Math.round(Math.max(width, height) / 44));
-  context.beginPath();
-  for (let y = 0; y < height; y += gap) for (let x = 0; x < width; x += 2) context[x ? "lineTo" : "moveTo"](...place(x, y));
-  for (let x = 0; x < width; x += gap) for (let y = 0; y < height; y += 2) context[y ? "lineTo" : "moveTo"](...place(x, y));
-  context.strokeStyle = "#4fd8ffb0";
-  context.stroke();
-}
-
-function drawPoints(context, plane, width, height) {
-  const gap = Math.cbrt(volumes.fixed.values.length / data.points.length);
-  const size = 4 * context.lineWidth;
-  context.fillStyle = "#ff3b30";
-  for (const point of data.points) {
-    if (Math.abs(point[plane.through] - slices[plane.through]) > gap / 2) continue;
-    context.fillRect(width - 0.5 - point[plane.across] - size / 2, height - 0.5 - point[plane.down] - size / 2, size, size);
-  }
-}
-
-function draw(plane) {
-  const [width, height] = [plane.across, plane.down].map((axis) => volumes.fixed.shape[axis]);
-  const scale = WIDTH / Math.max(width, height / 1.2);
-  for (const [column, canvas] of Object.entries(plane.canvases)) {
-    [canvas.width, canvas.height] = [WIDTH, Math.round(height * scale)];
-    const context = canvas.getContext("2d");
-    context.setTransform(scale, 0, 0, scale, (WIDTH - width * scale) / 2, 0);
-    context.lineWidth = 1.5 / scale;
-    drawImage(context, plane, column, width, height);
-    if (control("outlines").checked) {
-      if (volumes.fixedLabels) drawOutlines(context, plane, volumes.fixedLabels, width, height, "#3fe06a");
-      const own = column !== "fixed" && volumes[column + "Labels"];
-      if (own) drawOutlines(context, plane, own, width, height, "#ffb020");
-    }
-    if (control("grid").checked && column === "after") drawGrid(context, plane, width, height);
-    if (control("points").checked && column === "fixed") drawPoints(context, plane, width, height);
-    context.resetTransform();
-    Object.assign(context, { font: "bold 24px sans-serif", fillStyle: "#ffe45c", textAlign: "center", textBaseline: "middle" });
-    const places = [[14, canvas.height / 2], [WIDTH - 14, canvas.height / 2], [WIDTH / 2, 16], [WIDTH / 2, canvas.height - 14]];
-    places.forEach((place, side) => context.fillText(plane.sides[side], ...place));
-  }
-  plane.slider.value = slices[plane.through];
-}
 
 function drawAll() {
-  const legends = {
-    plain: "",
-    overlay: `Fixed is ${flipped ? "green" : "magenta"} and moving is ${flipped ? "magenta" : "green"}; where they agree, gray.`,
-    growth: "Red grew from moving to fixed and blue shrank, up to fourfold; yellow is folded.",
-    uncertainty: `Orange rises from 0 to ${data.largestUncertainty?.toFixed(1)} mm.`,
-  };
-  const outlines = volumes.afterLabels && control("outlines").checked ? " Outlines: fixed green, moving amber." : "";
-  control("legend").textContent = legends[control("mode").value] + outlines;
-  for (const [column, title] of Object.entries(COLUMNS)) {
-    const isReplaced = flipped && column !== "fixed" && control("mode").value !== "overlay";
-    control(column).textContent = isReplaced ? `Fixed, in place of ${column}` : title;
+  view.mode = control("views").dataset.mode = control("mode").value;
+  for (const name of SWITCHES) view[name] = control(name).checked && !control(name).parentElement.hidden;
+  for (const title of document.querySelectorAll("[data-title-of]")) title.textContent = columnTitle(title.dataset.titleOf);
+  control("headings").dataset.mode = view.mode;
+  control("flip").ariaPressed = view.flipped;
+  control("zoom").textContent = `${view.zoom.toFixed(1)}\u00d7`;
+  for (const button of document.querySelectorAll("[data-label]")) button.ariaPressed = button.dataset.label === view.chosen?.id;
+  const place = transformed(data.toLps, view.cursor);
+  for (const { name, through, toward } of PLANES) {
+    const words = `${Math.abs(place[through]).toFixed(1)} mm ${toward[+(place[through] >= 0)]}`;
+    Object.assign(control(name), { value: view.cursor[through], ariaValueText: words });
+    control(`${name}-position`).textContent = words;
   }
-  PLANES.forEach(draw);
+  for (const picture of pictures) picture.draw();
+  showLegend();
+  showValues(null);
 }
 
-function flip() {
-  flipped = !flipped;
+function columnTitle(column) {
+  if (view.mode === "carried") return `${view.flipped ? COLUMNS.after : "Fixed"}, with the carried outlines`;
+  return view.flipped && column !== "fixed" && view.mode !== "overlay" ? `Fixed, in place of ${column}` : COLUMNS[column];
+}
+
+function showLegend() {
+  const legend = control("legend");
+  const say = (textContent) => add(legend, "span", { textContent });
+  const [fixed, moving] = view.flipped ? ["green", "magenta"] : ["magenta", "green"];
+  legend.replaceChildren();
+  if (MAPS[view.mode]) addColorBar(legend, MAPS[view.mode]);
+  if (MAPS[view.mode]) say(view.mode === "growth" ? "Yellow: folded. Unpainted: no data." : "Unpainted: no data.");
+  if (view.mode === "overlay") say(`Fixed is ${fixed} and moving is ${moving}; where they agree, gray.`);
+  const kinds = [view.outlines && "Solid: moving.", view.fixedOutlines && "Dashed: fixed."].filter(Boolean);
+  if (kinds.length) say(kinds.join(" "));
+}
+
+// Those under the pointer, or else at the crosshair.
+function showValues(pointed, column = "after") {
+  const voxel = pointed ?? view.cursor;
+  const parts = [];
+  if (MAPS[view.mode]) parts.push(holdsData(voxel) ? MAPS[view.mode].words(MAPS[view.mode].value(voxel)) : "no data");
+  const names = (role) => labelsAt(role, voxel).map((label) => label.name).join(" and ");
+  const [own, moving] = [names("fixed"), names(column === "before" ? "before" : "after")];
+  parts.push(...(own === moving ? [own] : [own && `${own} (fixed)`, moving && `${moving} (moving)`]));
+  parts.push(`LPS ${transformed(data.toLps, voxel).map((along) => along.toFixed(1)).join(", ")} mm`);
+  parts.push(`fixed voxel ${transformed(data.toFixedVoxels, voxel).map(Math.round).join(", ")}`);
+  control("values").textContent = `${pointed ? "Pointer" : "Crosshair"}: ${parts.filter(Boolean).join(" \u00b7 ")}`;
+}
+
+function change(values) {
+  Object.assign(view, values);
+  view.zoom = clamp(view.zoom, 1, MOST_ZOOM);
   drawAll();
 }
 
-function add(parent, tag, properties) {
-  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+const flip = () => change({ flipped: !view.flipped });
+const zoomBy = (factor) => change({ zoom: view.zoom * factor, center: [...view.cursor] });
+const showWhole = () => change({ zoom: 1, chosen: null });
+
+function goToSlice(axis, slice) {
+  view.center[axis] = view.cursor[axis] = clamp(slice, 0, SHAPE[axis] - 1);
+  drawAll();
+}
+
+function showLabel(label) {
+  const zoom = Math.min(...SHAPE) / (1.6 * label.span + 12);
+  change({ chosen: label, cursor: [...label.place], center: [...label.place], zoom });
+  const [first, bar] = [control("views"), control("toolbar")].map((one) => one.getBoundingClientRect());
+  if (first.top < bar.bottom - 1 || first.top > innerHeight / 2) control("viewer").scrollIntoView();
+}
+
+// Moves the view so that the picture's `pixel` comes under the pointer.
+function bringUnder(picture, pixel, event) {
+  const now = picture.pixelUnder(event);
+  view.center = picture.voxelAt(...picture.middle.map((along, axis) => along + pixel[axis] - now[axis] - 0.5));
+  drawAll();
+}
+
+function listenTo(picture) {
+  const { canvas, plane } = picture;
+  let held = null;
+  canvas.onpointerdown = (event) => {
+    if (event.button) return;
+    held = { pixel: picture.pixelUnder(event), x: event.clientX, y: event.clientY, isDragged: false };
+    canvas.setPointerCapture(event.pointerId);
+  };
+  canvas.onpointermove = (event) => {
+    if (held && (held.isDragged ||= Math.hypot(event.clientX - held.x, event.clientY - held.y) > 4)) bringUnder(picture, held.pixel, event);
+    showValues(picture.voxelUnder(event), picture.column);
+  };
+  canvas.onpointerup = (event) => {
+    if (held && !held.isDragged && picture.voxelUnder(event)) {
+      [view.cursor, view.center] = [picture.voxelUnder(event), picture.voxelUnder(event)];
+      drawAll();
+    }
+    held = null;
+  };
+  canvas.onpointercancel = () => (held = null);
+  canvas.onpointerleave = () => showValues(null);
+  canvas.onwheel = (event) => {
+    if (!event.shiftKey && !event.ctrlKey) return;
+    event.preventDefault();
+    if (event.shiftKey) {
+      goToSlice(plane.through, view.cursor[plane.through] + Math.sign(event.deltaY || event.deltaX));
+    } else {
+      const pixel = picture.pixelUnder(event);
+      view.zoom = clamp(view.zoom * Math.exp(-clamp(event.deltaY, -25, 25) / 100), 1, MOST_ZOOM);
+      bringUnder(picture, pixel, event);
+    }
+    showValues(picture.voxelUnder(event), picture.column);
+  };
 }
 
 function addPlane(plane) {
-  const last = volumes.fixed.shape[plane.through] - 1;
-  const goTo = (slice) => {
-    slices[plane.through] = Math.min(Math.max(slice, 0), last);
-    draw(plane);
-  };
-  const scroll = (event) => {
-    if (!event.shiftKey) return;
-    event.preventDefault();
-    goTo(slices[plane.through] + Math.sign(event.deltaY || event.deltaX));
-  };
-  plane.canvases = {};
+  const section = add(control("views"), "section");
+  const label = add(section, "label");
+  add(label, "b", { textContent: plane.name });
+  add(label, "span", { id: `${plane.name}-position` });
+  const oninput = (event) => goToSlice(plane.through, Number(event.target.value));
+  add(label, "input", { type: "range", id: plane.name, max: SHAPE[plane.through] - 1, oninput });
   for (const column in COLUMNS) {
-    plane.canvases[column] = add(control("views"), "canvas", { id: `${plane.name}-${column}`, onclick: flip, onwheel: scroll });
+    const figure = add(section, "figure", { className: column });
+    add(figure, "figcaption").dataset.titleOf = column;
+    pictures.push(new Picture(add(figure, "canvas", { id: `${plane.name}-${column}`, role: "img" }), plane, column, view));
   }
-  const label = add(control("views"), "label", { textContent: plane.name });
-  plane.slider = add(label, "input", { type: "range", id: plane.name, max: last, oninput: () => goTo(Number(plane.slider.value)) });
 }
 
-Promise.all(Object.entries(data.volumes).map(([name, volume]) => unpack(name, volume))).then(() => {
-  for (const column in COLUMNS) add(control("views"), "h2", { id: column });
-  PLANES.forEach(addPlane);
-  control("mode").querySelector("[value=uncertainty]").disabled = !volumes.uncertainty;
-  control("outlines").disabled = !volumes.afterLabels;
-  control("points").disabled = !data.points.length;
+function connectControls() {
+  const keys = { f: flip, "+": () => zoomBy(1.5), "=": () => zoomBy(1.5), "-": () => zoomBy(1 / 1.5), 0: showWhole };
+  for (const [id, key] of Object.entries({ flip: "f", zoomIn: "+", zoomOut: "-", whole: "0" })) control(id).onclick = keys[key];
   control("controls").onchange = drawAll;
-  control("flip").onclick = flip;
+  control("mode").onchange = ({ target }) => {
+    if (![target.value, view.mode].includes("carried")) return;
+    control("fixedOutlines").checked = target.value !== "carried"; // The carried outlines start alone.
+    control("outlines").checked = true;
+  };
   document.addEventListener("keydown", (event) => {
-    if (event.key.toLowerCase() === "f" && !event.ctrlKey && !event.metaKey && !event.altKey) flip();
+    if (!event.ctrlKey && !event.metaKey && !event.altKey) keys[event.key.toLowerCase()]?.();
   });
+  for (const button of document.querySelectorAll("[data-label]:enabled")) {
+    button.closest("tr").onclick = () => showLabel(data.labels.find((label) => label.id === button.dataset.label));
+  }
+  addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((one) => (one.open = true)));
+}
+
+unpackAll().then(() => {
+  for (const column in COLUMNS) add(control("headings"), "h2", { id: column, className: column }).dataset.titleOf = column;
+  PLANES.forEach(addPlane);
+  pictures.forEach(listenTo);
+  control("mode").querySelector("[value=uncertainty]").disabled = !volumes.uncertainty;
+  control("mode").querySelector("[value=carried]").disabled = control("outlines").parentElement.hidden = !layers.after.length;
+  control("fixedOutlines").parentElement.hidden = !layers.fixed.length;
+  control("points").parentElement.hidden = !data.points.length;
+  control("voxel").textContent = data.spacing.toFixed(1);
+  connectControls();
   drawAll();
   document.body.dataset.ready = "true";
 });

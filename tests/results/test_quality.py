@@ -82,7 +82,7 @@ def test_the_volume_change_of_a_known_growth(phantom, ratio):
 @pytest.mark.parametrize("bundle", ["general", "prostate_mr"])
 def test_a_prostate_registered_to_a_lung_is_flagged(bundle):
     files = DATA / "lung_pair/images/baseline.nii.gz", DATA / "prostate/scans/images/promise12_15.nii.gz"
-    assert Registrar(bundle)(*files).doubts()
+    assert "same part of the body" in Registrar(bundle)(*files).doubts()[0]
 
 
 def test_labels_and_landmarks_that_disagree_are_reasons(good, phantom):
@@ -98,6 +98,7 @@ def test_labels_and_landmarks_that_disagree_are_reasons(good, phantom):
 def test_a_start_that_the_candidates_beat_is_doubted(registrar, phantom):
     doubts = registrar(phantom.fixed, phantom.moving, initial=rigid((0, 0, 180))).doubts()
     assert any("quite different position" in doubt for doubt in doubts)
+    assert not any("same part of the body" in doubt for doubt in doubts)
 
 
 def test_a_field_that_crushes_the_tissue_is_doubted(good):

@@ -1,18 +1,15 @@
-import shutil
-
 import nibabel
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from monai_ext.job import RegistrationJob
+from tests.visualize.canvas import pixels
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 NAME = "<img src=x onerror=alert(1)>.nii"
 
 
 @pytest.fixture(scope="module")
-def page(phantom, registrar, tmp_path_factory):
+def page(phantom, registrar, tmp_path_factory, visit):
     """The report of scans with voxels of 2x2x4 mm, stored back to front, with a bright mark on the patient's left."""
     folder = tmp_path_factory.mktemp("report")
     for name, scan in ((NAME, phantom.fixed), ("moving.nii", phantom.moving), ("labels.nii", phantom.moving_label)):
@@ -23,21 +20,7 @@ def page(phantom, registrar, tmp_path_factory):
         nibabel.save(image.as_reoriented([[2, -1], [0, -1], [1, 1]]), folder / name)
     files = {"fixed": NAME, "moving": "moving.nii", "moving_label": "labels.nii"}
     RegistrationJob(**files, output_dir=folder, dataset_dir=folder, uncertainty=True).run(registrar.pipeline)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, events = browser.new_page(), []
-        page.on("pageerror", events.append)
-        page.on("request", lambda request: events.append(request.url))
-        page.goto((folder / "report.html").as_uri())
-        page.wait_for_selector("[data-ready]")
-        yield page
-        assert events == [(folder / "report.html").as_uri()]
-
-
-def pixels(page, canvas):
-    script = "c => [c.height, Array.from(c.getContext('2d').getImageData(0, 0, c.width, c.height).data).join()]"
-    height, values = page.eval_on_selector(f"#{canvas}", script)
-    return np.array(values.split(","), int).reshape(height, -1, 4)
+    return visit(folder / "report.html")
 
 
 def test_names_stay_text_and_the_verdict_and_metrics_show(page):
@@ -46,6 +29,7 @@ def test_names_stay_text_and_the_verdict_and_metrics_show(page):
 
 
 def test_the_patients_left_is_on_the_right_and_proportions_hold(page):
+    page.uncheck("#crosshair")
     coronal = pixels(page, "Coronal-fixed")
     drawn = np.flatnonzero(coronal[len(coronal) // 3, :, 3])
     assert len(coronal) / len(drawn) == pytest.approx(160 / 96, rel=0.15)
@@ -84,10 +68,10 @@ def test_each_control_changes_the_picture(page, canvas, action):
 
 def test_flipping_an_overlay_swaps_its_colors(page):
     page.select_option("#mode", "overlay")
-    page.uncheck("#outlines"), page.uncheck("#grid")
-    before = pixels(page, "Axial-before")[40:-40, 40:-40]
-    page.click("#Axial-before")
-    after = pixels(page, "Axial-before")[40:-40, 40:-40]
+    page.uncheck("#outlines"), page.uncheck("#grid"), page.uncheck("#crosshair")
+    before = pixels(page, "Axial-before")[50:-50, 40:-40]
+    page.click("#flip")
+    after = pixels(page, "Axial-before")[50:-50, 40:-40]
     assert abs(before[..., 0] - before[..., 1]).mean() > 5 and np.array_equal(after[..., :2], before[..., 1::-1])
     assert "Fixed is green" in page.inner_text("#legend")
 
