@@ -54,7 +54,7 @@ def test_a_failure_while_writing_keeps_the_earlier_result(job, registrar, monkey
 
     job.run(registrar.pipeline)
     earlier = snapshot(job.output_dir)
-    monkeypatch.setattr("monai_ext.job.write_image", no_space)
+    monkeypatch.setattr("monai_ext.job.write_array", no_space)
     with pytest.raises(InputError, match="No space left"):
         job.run(registrar.pipeline)
     assert snapshot(job.output_dir) == earlier

@@ -25,6 +25,11 @@ def overlap_metrics(fixed: np.ndarray, warped: np.ndarray, ids: Sequence[int], s
         else dict.fromkeys(_MEASURES) | {"dice": 0.0}
         for label in ids
     }
+    return with_means(labels)
+
+
+def with_means(labels: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """What `overlap_metrics` gives, from the scores of each label."""
     means = {}
     for measure in _MEASURES:
         values = [scores[measure] for scores in labels.values() if scores[measure] is not None]

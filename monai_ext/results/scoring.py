@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from monai_ext.data import PairInputs
 from monai_ext.geometry import Scan
 from monai_ext.metrics import deformation_metrics, overlap_metrics, similarity_metrics
+from monai_ext.metrics.overlap import with_means
 from monai_ext.metrics.regions import label_regions
 from monai_ext.results.registration import Registration
 from monai_ext.results.verdict import doubts_from_truth
@@ -16,8 +18,17 @@ from monai_ext.results.volume_change import close_ups, volume_changes
 from monai_ext.results.warped_pair import WarpedPair
 
 
-def score_registration(registration: Registration, inputs: PairInputs) -> tuple[dict[str, Any], Scan | None]:
-    """Return the metrics, and the warped moving labels if there are any."""
+def score_registration(
+    registration: Registration,
+    inputs: PairInputs,
+    fixed_layers: Sequence[Scan] = (),
+    moving_layers: Sequence[Scan] = (),
+    interpolation: str | None = None,
+) -> tuple[dict[str, Any], Scan | None]:
+    """Return the metrics, and the moving labels, if there are any, warped with that `interpolation`.
+
+    Layers of labels that overlap are scored in place of the label map of `inputs`.
+    """
     determinant = registration.determinant()
     metrics: dict[str, Any] = {
         "notes": registration.notes(),
@@ -29,11 +40,17 @@ def score_registration(registration: Registration, inputs: PairInputs) -> tuple[
         metrics["landmarks"] = score_landmarks(registration, *inputs.landmarks)
     warped = None
     if inputs.moving_label:
-        warped = Scan(registration.warp_labels(inputs.moving_label), inputs.fixed.grid, "warped labels")
-        bodies = close_ups(registration, inputs.moving_label)
-        metrics["volume_change"] = volume_changes(inputs.moving_label, warped, determinant, bodies, inputs.fixed_label)
-        if inputs.fixed_label:
-            metrics["overlap"] = score_labels(inputs.fixed_label, inputs.moving_label, warped)
+        targets, sources = fixed_layers or [*filter(None, [inputs.fixed_label])], moving_layers or [inputs.moving_label]
+        carried = {
+            one: Scan(registration.warp_labels(one, interpolation=interpolation), inputs.fixed.grid, "warped labels")
+            for one in {inputs.moving_label, *sources}
+        }
+        warped, metrics["volume_change"] = carried[inputs.moving_label], {}
+        for one in sources:
+            bodies = close_ups(registration, one)
+            metrics["volume_change"] |= volume_changes(one, carried[one], determinant, bodies, targets)
+        if targets:
+            metrics["overlap"] = _joined([score_labels(to, one, carried[one]) for to in targets for one in sources])
     doubts = registration.doubts() + doubts_from_truth(metrics, float(inputs.fixed.grid.spacing.max()))
     return {"verdict": "doubtful" if doubts else "plausible", "doubts": doubts} | metrics, warped
 
@@ -69,6 +86,13 @@ def score_labels(fixed_label: Scan, moving_label: Scan, warped_label: Scan) -> d
     return {
         "before": overlap_metrics(target, moving_label.resampled(grid, nearest=True), ids, grid.spacing),
         "after": overlap_metrics(target, warped_label.array, ids, grid.spacing),
+    }
+
+
+def _joined(overlaps: list[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        stage: with_means({key: scores for one in overlaps for key, scores in one[stage]["labels"].items()})
+        for stage in ("before", "after")
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,15 +59,16 @@ def close_ups(registration: Registration, labels: Scan) -> dict[int, list[Body]]
 
 
 def volume_changes(
-    moving: Scan, warped: Scan, determinant: np.ndarray, bodies: dict[int, list[Body]], fixed: Scan | None = None
+    moving: Scan, warped: Scan, determinant: np.ndarray, bodies: dict[int, list[Body]], fixed: Sequence[Scan] = ()
 ) -> dict[str, dict[str, Any]]:
     """For each label, its volume in the moving scan, and its change on the way to the fixed scan.
 
     The change comes from its `bodies`, or else from the `determinant`, moving over fixed volume on the grid of
     `warped`, averaged under the warped label; counting voxels would be too coarse. A label that left the fixed scan has
-    none. The volume in any `fixed` label map stands beside it.
+    none. The volume in any of the `fixed` label maps stands beside it.
     """
-    arrived, outlined, changes = label_regions(warped.array), label_regions(fixed.array) if fixed else {}, {}
+    arrived, changes = label_regions(warped.array), {}
+    outlined = {key: one.size * _voxel_ml(scan) for scan in fixed for key, one in label_regions(scan.array).items()}
     for label, region in label_regions(moving.array).items():
         before = region.size * _voxel_ml(moving)
         change: dict[str, Any] = {"moving_ml": before, "change_ml": None, "change_percent": None, "seen_share": 0.0}
@@ -79,8 +81,8 @@ def volume_changes(
                 "seen_share": min(float(shrinkage.sum()) * _voxel_ml(warped) / before, 1),
                 "close_up": label in bodies,
             }
-        if fixed and label in outlined:
-            after = outlined[label].size * _voxel_ml(fixed)
+        if label in outlined:
+            after = outlined[label]
             change |= {"fixed_ml": after, "outlined_change_percent": 100 * (after / before - 1)}
         changes[str(label)] = change
     return changes
