@@ -87,7 +87,7 @@ class _Run:
 
     def _register(self, job: RegistrationJob, pipeline: RegistrationPipeline) -> None:
         try:
-            job.run(pipeline, self.records.notes(job))
+            job.run(pipeline, self.records.notes(job), index=f"../{INDEX}")
         except (RuntimeError, MemoryError, ValueError) as error:
             name = Path(job.output_dir).name
             self.failures[name] = str(error) or type(error).__name__
