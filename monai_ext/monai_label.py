@@ -23,6 +23,7 @@ from monai_ext.errors import InputError
 from monai_ext.inferers import RegistrationPipeline
 from monai_ext.io.bundles import INFERENCE, METADATA, TRAIN, WEIGHTS, copied_bundle, find_bundle
 from monai_ext.io.json_files import read_json, write_json
+from monai_ext.io.label_names import read_label_names
 from monai_ext.io.nifti import write_image
 from monai_ext.io.writing import staged
 from monai_ext.transforms.meta import like
@@ -165,18 +166,8 @@ def _inference_config(names: dict[str, str]) -> dict[str, Any]:
 
 
 def _label_names(ids: list[int], label_names: str | None) -> dict[str, str]:
-    given: Any = {}
-    if label_names and label_names.lower().endswith(".json"):
-        given = read_json(Path(label_names))
-    elif label_names:
-        given = {key.strip(): text.strip() for key, _, text in (item.partition("=") for item in label_names.split(","))}
-    if not isinstance(given, dict) or not all(
-        key.isdecimal() and isinstance(text, str) and text for key, text in given.items()
-    ):
-        raise InputError(f"--label_names {label_names}: expected a name for each id, as in 1=spleen,6=liver")
-    names = {str(label): f"label_{label}" for label in ids} | {
-        str(int(key)): text for key, text in given.items() if int(key)
-    }
+    given = read_label_names(label_names) if label_names else {}
+    names = {str(label): f"label_{label}" for label in ids} | {str(key): label.name for key, label in given.items()}
     if len({"background", *(text.lower() for text in names.values())}) <= len(names):
         raise InputError(f"--label_names {label_names}: two labels have the same name, or one is named background")
     return names
