@@ -16,7 +16,7 @@ from monai_ext.io.layout import RAS_VECTORS, Layout
 from monai_ext.io.metaimage import write_metaimage
 from monai_ext.io.nifti import is_nifti, write_nifti
 from monai_ext.io.nrrd import write_nrrd
-from monai_ext.io.segments import fields_on
+from monai_ext.io.segments import fields_on, is_segmentation_name
 
 
 def write_channels(
@@ -30,7 +30,7 @@ def write_channels(
         return
     if layout.intent == RAS_VECTORS and count == 3:  # In the other formats, ITK takes vectors to be LPS.
         channels = [map(np.negative, channels[0]), map(np.negative, channels[1]), channels[2]]
-    is_interleaved = bool(layout.intent or (layout.segments and suffix == ".nrrd"))
+    is_interleaved = bool(layout.intent or (layout.segments and suffix == ".nrrd") or is_segmentation_name(path))
     pieces = _bytes(channels, dtype, is_interleaved)
     if suffix == ".nrrd":
         axis = (0 if is_interleaved else 3, "vector" if layout.intent else "list", count)

@@ -63,7 +63,7 @@ def _verdict(metrics: dict[str, Any]) -> str:
         )
     doubts = "".join(f"<li>{text(doubt)}</li>" for doubt in metrics["doubts"])
     return (
-        "<div class='verdict alarm' role='alert'><h2>Verdict: doubtful. Do not use this result as it is.</h2>"
+        "<div class='verdict alarm' role='alert'><h2>Verdict: doubtful. Do not use this result unchecked.</h2>"
         f"<ul>{doubts}</ul></div>{notes}"
     )
 

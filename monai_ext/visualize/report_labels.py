@@ -38,12 +38,12 @@ class Outlines(NamedTuple):
 def outlines_on(
     pair: WarpedPair, fixed: Sequence[Scan], moving: Sequence[Scan], names: Mapping[int, LabelName]
 ) -> Outlines:
-    regions = {scan: label_regions(scan.array) for scan in (*fixed, *moving)}
-    ids = sorted({key for own in regions.values() for key in own})
+    own_ids = {scan: _ids(scan) for scan in (*fixed, *moving)}
+    ids = sorted(set().union(*own_ids.values()))
     as_placed, registered = SpatialTransform(None, pair.grid), SpatialTransform(pair.field.cpu(), pair.grid)
     roles = {"fixed": (fixed, as_placed), "before": (moving, as_placed), "after": (moving, registered)}
     layers = {
-        role: [_numbered(scan, regions[scan], ids, transform) for scan in scans]
+        role: [_numbered(scan, own_ids[scan], ids, transform) for scan in scans]
         for role, (scans, transform) in roles.items()
     }
     shown = {key: one for layer in layers["after"] + layers["fixed"] for key, one in label_regions(layer).items()}
@@ -63,15 +63,21 @@ def label_color(key: int) -> str:
     return hex_color([255 * part for part in shades])
 
 
-def _numbered(labels: Scan, regions: dict[int, Region], ids: list[int], transform: SpatialTransform) -> np.ndarray:
+def _ids(labels: Scan) -> set[int]:
+    values = labels.array.ravel("K")
+    # Only where a run begins, which is a small share of the voxels.
+    return {int(key) for key in (values[0], *np.unique(values[1:][values[1:] != values[:-1]])) if key}
+
+
+def _numbered(labels: Scan, own_ids: set[int], ids: list[int], transform: SpatialTransform) -> np.ndarray:
     grid = transform.fixed_grid
     values = labels.resampled(grid, transform.vectors, nearest=True)
     numbers = ((np.searchsorted(ids, values) + 1) * (values != 0)).astype(np.uint8 if len(ids) < 256 else np.uint32)
     # A lesion that falls between the report's voxels gets one of them.
     counts = np.bincount(numbers.ravel("K"), minlength=len(ids) + 1)
-    missed = {n: regions[key] for n, key in enumerate(ids, 1) if key in regions and not counts[n]}
-    if missed:
-        points = apply_affine(RAS_TO_LPS @ labels.grid.affine, [region.centroid() for region in missed.values()])
+    if missed := {n: key for n, key in enumerate(ids, 1) if key in own_ids and not counts[n]}:
+        regions = label_regions(labels.array)
+        points = apply_affine(RAS_TO_LPS @ labels.grid.affine, [regions[key].centroid() for key in missed.values()])
         voxels = apply_affine(np.linalg.inv(RAS_TO_LPS @ grid.affine), transform.unmap_points(points)).round()
         for number, voxel in zip(missed, voxels, strict=True):
             if ((voxel >= 0) & (voxel < grid.shape)).all():
@@ -82,4 +88,4 @@ def _numbered(labels: Scan, regions: dict[int, Region], ids: list[int], transfor
 def _middle(region: Region) -> list[int]:
     """The voxel nearest to the centroid, which for a bent organ lies outside it."""
     voxels = np.argwhere(region.mask) + [span.start for span in region.box]
-    return list(voxels[np.square(voxels - region.centroid()).sum(1).argmin()].tolist())
+    return list(voxels[np.square(voxels - voxels.mean(0)).sum(1).argmin()].tolist())

@@ -142,7 +142,7 @@ class Picture {
     const write = (...what) => (context.strokeText(...what), context.fillText(...what));
     [[14, height / 2], [WIDTH - 14, height / 2], [WIDTH / 2, 16], [WIDTH / 2, height - 14]].forEach((place, side) => write(this.plane.sides[side], ...place));
     context.fillStyle = "#fff";
-    if (isEmpty) write("Nothing of this scan lies in this slice", WIDTH / 2, height / 4);
+    if (isEmpty) write("This slice is empty", WIDTH / 2, height / 4);
     context.textAlign = "left";
     write(`${millimeters} mm`, 14, height - 32);
     context.strokeRect(14, height - 16, length, 5);

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from monai_ext import Displacement
 from monai_ext.geometry import Scan
@@ -39,6 +40,7 @@ def result(phantom, registrar, tmp_path_factory):
     fine = grid.box((20, 30, 18), (24, 34, 22)).resized((40, 40, 40))
     speck = np.zeros(fine.shape, "u1")
     speck[19:21, 19:21, 19:21] = 1
+    torch.manual_seed(1)  # With seed 0, the noise would be the phantom's own texture.
     scans = {
         "fixed": Scan(transform.warp_image(whole), grid, ""),
         "moving": cropped(whole, (0, 0, 0), (48, 32, 40)),
