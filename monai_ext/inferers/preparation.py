@@ -14,6 +14,7 @@ from monai_ext.errors import InputError
 from monai_ext.fields import resize
 from monai_ext.fields.gaps import fill_gaps
 from monai_ext.geometry import Scan, Volume
+from monai_ext.geometry.air import surrounding_value
 
 _MAX_VOXELS = 8_000_000
 _BELOW_AIR = -1500
@@ -41,7 +42,7 @@ def prepare_volume(
     """
     usable = _usable_voxels(scan, mask)
     stored = scan.array
-    if isinstance(window, CTWindow) and not is_in_hounsfield_units(scan.array):
+    if isinstance(window, CTWindow) and surrounding_value(scan.array) == 0:
         window = None
     if window is not None:
         scan = clip_to_window(scan, window)
@@ -70,13 +71,6 @@ def clip_to_window(scan: Scan, window: Sequence[float]) -> Scan:
             f"reads ({low:g} to {high:g}); a CT scan has to be in Hounsfield units"
         )
     return replace(scan, array=scan.array.astype(np.float32).clip(low, high))
-
-
-def is_in_hounsfield_units(values: np.ndarray) -> bool:
-    """Fat or air lies well below 0, and most of what lies above is soft tissue. In MR, ringing alone is negative."""
-    drawn = values[::3, ::3, ::2]
-    tissue = drawn[drawn > 10]
-    return bool(np.mean(drawn < -50) > 0.02 and tissue.size and np.mean(tissue < 300) > 0.7)
 
 
 def to_unit_range(values: np.ndarray, usable: np.ndarray, window: Sequence[float] | None = None) -> Tensor:
