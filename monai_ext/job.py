@@ -101,7 +101,7 @@ class RegistrationJob(PairOptions):
         return [_in_format(name, self.format) for name in OUTPUTS if wanted.get(name, True)]
 
     def _read(self) -> _Given:
-        given: dict[str, Any] = vars(self) | self.files()
+        given: dict[str, Any] = vars(self) | self.files() | {"channels": self.channel_files()}
         names = {} if self.label_names is None else read_label_names(given["label_names"])
         moving = LabelLayers.read(given["moving_label"])
         fixed = LabelLayers.read(given["fixed_label"], moving)

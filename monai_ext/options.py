@@ -73,17 +73,29 @@ class PairOptions:
     reference: str | Path | None = _shared("an image in the fixed scan's space, with the grid for the warped outputs.")
     format: str = _shared("of the images that are written:", "nii.gz", FORMATS)
     label_names: str | None = _shared('such as "1=spleen,6=liver", or a JSON file or a color table.')
+    fixed_channel2: str | Path | None = _option("a further image of the fixed visit, such as ADC, to match too.")
+    moving_channel2: str | Path | None = _option("the same kind of image of the moving visit.")
+    fixed_channel3: str | Path | None = _option("a third image of the fixed visit.")
+    moving_channel3: str | Path | None = _option("the same kind of image of the moving visit.")
 
     def files(self) -> dict[str, Path]:
         """The inputs that were given."""
         names = (*FILES, "label_names") if names_a_file(self.label_names) else FILES
         return {name: Path(self.dataset_dir, getattr(self, name)) for name in names if getattr(self, name) is not None}
 
+    def channel_files(self) -> list[tuple[Path | None, Path | None]]:
+        """The fixed and the moving file of each further channel that has either."""
+        files = self.files()
+        pairs = [(files.get(f"fixed_channel{number}"), files.get(f"moving_channel{number}")) for number in (2, 3)]
+        return [pair for pair in pairs if any(pair)]
+
     def check_options(self) -> None:
         """Refuse what can be refused without reading a file."""
         check_values(**vars(self))
         if self.fixed_label and not self.moving_label:
             raise InputError("--fixed_label needs --moving_label to be compared with")
+        if not all(map(all, self.channel_files())):
+            raise InputError("--fixed_channel2 and --moving_channel2 go together, and so do those of channel 3")
         if self.field and self.initial:
             raise InputError("--field registers nothing, so it cannot start from --initial")
 

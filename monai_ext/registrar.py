@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,7 @@ class Registrar:
         stop_after: str | None = None,
         initial: Any = None,
         stiffness: float = 1.0,
+        channels: Sequence[tuple[Any, Any]] = (),
     ) -> Registration:
         """Register `moving` to `fixed`. Each image is a path, a `MetaTensor`, an ITK image or a nibabel image.
 
@@ -81,12 +83,16 @@ class Registrar:
             stop_after: `"rigid"` or `"affine"`.
             initial: where to start: a transform's file, a `Displacement`, or a 4x4 matrix in LPS millimeters.
             stiffness: multiplies the stiffness that is chosen for the pair.
+            channels: further images that drive the deformation too, such as `[(fixed_adc, moving_adc)]`. Each is
+                placed by its own header.
 
         Raises:
             InputError: for an input that cannot be used.
         """
         labels, landmarks = steer_labels or (None, None), steer_landmarks or (None, None)
-        given = PairInputs.read(fixed, moving, labels[0], labels[1], fixed_mask, moving_mask, *landmarks)
+        given = PairInputs.read(
+            fixed, moving, labels[0], labels[1], fixed_mask, moving_mask, landmarks[0], landmarks[1], channels=channels
+        )
         steer = "both" if steer_labels and steer_landmarks else "labels" if steer_labels else "landmarks"
         steering = Steering.of(given, steer if steer_labels or steer_landmarks else None)
         return self.pipeline(

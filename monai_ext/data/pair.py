@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,11 @@ from monai_ext.io import read_labels, read_scan
 
 @dataclass(frozen=True, eq=False)
 class PairInputs:
-    """Two scans and what belongs to them. `landmarks` are the fixed and the moving `(N, 3)` in LPS millimeters."""
+    """Two scans and what belongs to them.
+
+    `landmarks` are the fixed and the moving `(N, 3)` in LPS millimeters. Each of `channels` is a further fixed and
+    moving image.
+    """
 
     fixed: Scan
     moving: Scan
@@ -24,6 +29,7 @@ class PairInputs:
     fixed_mask: Scan | None = None
     moving_mask: Scan | None = None
     landmarks: tuple[np.ndarray, np.ndarray] | None = None
+    channels: Sequence[tuple[Scan, Scan]] = ()
 
     @classmethod
     def read(
@@ -40,12 +46,15 @@ class PairInputs:
         moving_series: int | None = None,
         fixed_volume: int | None = None,
         moving_volume: int | None = None,
+        channels: Sequence[tuple[Any, Any]] = (),
     ) -> PairInputs:
         """Each image is anything that `read_scan` accepts, and the landmarks are tables or arrays."""
         if (fixed_landmarks is None) != (moving_landmarks is None):
             raise InputError("--fixed_landmarks and --moving_landmarks go together")
         fixed = read_scan(fixed, "fixed image", fixed_series, fixed_volume, "--fixed_")
         moving = read_scan(moving, "moving image", moving_series, moving_volume, "--moving_")
+        if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in channels):
+            raise InputError("channels must be a list of pairs, each with a fixed and a moving image")
         landmarks = None
         if fixed_landmarks is not None:
             landmarks = read_landmarks((fixed_landmarks, moving_landmarks), (fixed, moving))
@@ -57,13 +66,19 @@ class PairInputs:
             None if fixed_mask is None else read_scan(fixed_mask, "fixed mask"),
             None if moving_mask is None else read_scan(moving_mask, "moving mask"),
             landmarks,
+            [(_channel_of(fixed, here, "fixed"), _channel_of(moving, there, "moving")) for here, there in channels],
         )
 
 
 def _labels_of(scan: Scan, source: Any, role: str) -> Scan | None:
-    if source is None:
-        return None
-    labels = read_labels(source, role)
-    if not labels.grid.overlaps(scan.grid):
-        raise InputError(f"{labels.name}: its header places it outside {scan.name}")
-    return labels
+    return None if source is None else _beside(scan, read_labels(source, role))
+
+
+def _channel_of(scan: Scan, source: Any, side: str) -> Scan:
+    return _beside(scan, read_scan(source, f"further {side} channel"))
+
+
+def _beside(scan: Scan, other: Scan) -> Scan:
+    if not other.grid.overlaps(scan.grid):
+        raise InputError(f"{other.name}: its header places it outside {scan.name}")
+    return other

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +21,8 @@ class Volume:
     """A `(1, C, I, J, K)` image in [0, 1], the `(1, 1, I, J, K)` mask of where it holds data, and their grid.
 
     `organs` are the probabilities that a network found in it, on a grid of their own. `fill`, shaped like the
-    mask, marks any large region of one value, which may be air or may never have been scanned.
+    mask, marks any large region of one value, which may be air or may never have been scanned. `channels` are
+    further images of the same visit.
     """
 
     image: Tensor
@@ -28,6 +30,7 @@ class Volume:
     grid: Grid
     organs: Volume | None = None
     fill: Tensor | None = None
+    channels: Sequence[Volume] = ()
 
     def foreground(self) -> Grid:
         """The box that is left without the outer slices of air and noise, with a little room around it."""
@@ -43,7 +46,8 @@ class Volume:
 
     def moved(self, transform: np.ndarray) -> Volume:
         """The same voxels after a 4x4 transform of RAS millimeters."""
-        return replace(self, grid=self.grid.moved(transform), organs=self.organs and self.organs.moved(transform))
+        organs, channels = self.organs and self.organs.moved(transform), [one.moved(transform) for one in self.channels]
+        return replace(self, grid=self.grid.moved(transform), organs=organs, channels=channels)
 
     def to(self, device: torch.device) -> Volume:
         """The image and its mask alone, on `device`."""

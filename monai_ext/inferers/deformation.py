@@ -104,7 +104,7 @@ class Deformation:
         halves = improved(fine, halves, working.features)
         if self.finer and (grid := self.finer.grid(working)):
             working = working.on(grid)
-            features = [Pyramid(self.finer.features(image)) for image in working.pair.split(1, dim=1)]
+            features = working.described(self.finer.features)
             halves = improved(self.finer.refinement.stiffened(self.stiffness), halves, features)
         return Deformed(halves, working.grid, first.points, findings)
 

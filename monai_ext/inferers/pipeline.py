@@ -12,6 +12,7 @@ import torch
 from nibabel.affines import apply_affine
 from torch import Tensor
 
+from monai_ext.errors import InputError
 from monai_ext.fields import shrunk_shape
 from monai_ext.fields.device import choose_device
 from monai_ext.geometry import RAS_TO_LPS, Grid, Scan, SpatialTransform, Volume, WorkingGrid
@@ -99,6 +100,8 @@ class RegistrationPipeline:
     ) -> Registration:
         """Register two images; each is anything that `read_scan` accepts. The rest is as for `Registrar`."""
         check_values(stop_after=stop_after, stiffness=stiffness)
+        if stop_after and steering and steering.channels:
+            raise InputError("further channels drive the deformation, which --stop_after leaves out")
         steering, steps = steering or Steering(), 3 + (self.refinement.iterations if self.refinement else 0)
         with progress_bar("Registering", self.progress, total=steps) as bar:
             fixed, moving = read_scan(fixed, "fixed image"), read_scan(moving, "moving image")
@@ -107,7 +110,7 @@ class RegistrationPipeline:
             bar.update()
             # Organs that are not really there would mislead every step.
             is_trusted = all(is_recognized(volume.organs) for volume in volumes)
-            trusted = [volume if is_trusted else _without_organs(volume) for volume in volumes]
+            trusted = steering.with_channels([one if is_trusted else _without_organs(one) for one in volumes])
             labeled = steering.labeled(trusted)
             fit = self.pre_alignment or PreAlignment()
             follows_organs = steering.labels or (is_trusted and volumes[0].organs and not evidence.is_clear)

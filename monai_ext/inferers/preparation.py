@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from monai_ext.errors import InputError
-from monai_ext.fields import resize
+from monai_ext.fields import resize, smooth
+from monai_ext.fields.correlation import ramp
 from monai_ext.fields.gaps import fill_gaps
 from monai_ext.geometry import Scan, Volume
 from monai_ext.geometry.air import surrounding_value
@@ -21,6 +22,7 @@ _BELOW_AIR = -1500
 """CT scanners pad their round field of view with one value, such as -2048 or -3024."""
 _SAMPLES = 100_000
 _LEAST_FILL = 0.02
+_STRUCTURE_SHARE = 0.05, 0.15
 
 
 class CTWindow(NamedTuple):
@@ -59,6 +61,14 @@ def prepare_volume(
     fill = _constant_fill(stored[box], usable)
     fill = None if fill is None else resize(fill, shape).to(device).contiguous()
     return Volume(image if usable.all() else fill_gaps(image, weight), weight, grid.resized(shape), fill=fill)
+
+
+def without_noise(volume: Volume) -> Volume:
+    """Mask regions of nothing but noise, as an ADC map has in air. A blur leaves little of their variance."""
+    sharp, blurred = (
+        smooth(image.square(), 3.0) - smooth(image, 3.0).square() for image in (volume.image, smooth(volume.image, 1.0))
+    )
+    return replace(volume, mask=volume.mask * ramp((blurred + 1e-5) / (sharp + 1e-5), *_STRUCTURE_SHARE))
 
 
 def clip_to_window(scan: Scan, window: Sequence[float]) -> Scan:

@@ -1,4 +1,4 @@
-"""Letting a user's labels and landmarks steer a registration."""
+"""Letting a user's labels, landmarks and further channels steer a registration."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from monai_ext.fields import compose, sample, smooth, unfold, voxel_grid
 from monai_ext.fields.device import full_precision
 from monai_ext.fields.pyramid import Pyramid
 from monai_ext.geometry import RAS_TO_LPS, Grid, Scan, Volume, WorkingGrid
+from monai_ext.inferers.preparation import prepare_volume, without_noise
 from monai_ext.inferers.refinement import Refinement, RefinementStage
 
 _LABEL_CHANNELS, _LABEL_WEIGHT = 16, 6.0
@@ -26,10 +27,11 @@ _LANDMARK_ROUNDS = 8
 
 @dataclass(frozen=True, eq=False)
 class Steering:
-    """Either or both of the fixed and the moving label map, and the fixed and the moving `(N, 3)` LPS points."""
+    """Any of these, each as fixed and moving: label maps, `(N, 3)` LPS points, and further images."""
 
     labels: tuple[Scan, Scan] | None = None
     landmarks: tuple[np.ndarray, np.ndarray] | None = None
+    channels: Sequence[tuple[Scan, Scan]] = ()
 
     @classmethod
     def of(cls, inputs: PairInputs, steer: str | None) -> Steering:
@@ -40,7 +42,13 @@ class Steering:
             raise InputError(f"--steer {steer} needs --fixed_label and --moving_label")
         if by_landmarks and inputs.landmarks is None:
             raise InputError(f"--steer {steer} needs --fixed_landmarks and --moving_landmarks")
-        return cls(labels if by_labels else None, inputs.landmarks if by_landmarks else None)
+        return cls(labels if by_labels else None, inputs.landmarks if by_landmarks else None, inputs.channels)
+
+    def with_channels(self, volumes: Sequence[Volume]) -> list[Volume]:
+        """The fixed and the moving volume, each with its further images."""
+        device = volumes[0].image.device
+        channels = [[without_noise(prepare_volume(scan, device=device)) for scan in pair] for pair in self.channels]
+        return [replace(one, channels=[pair[side] for pair in channels]) for side, one in enumerate(volumes)]
 
     def labeled(self, volumes: list[Volume]) -> list[Volume]:
         """The volumes with the labels that both maps hold as their organs."""

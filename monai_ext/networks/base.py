@@ -104,14 +104,17 @@ class RegistrationNet(nn.Module, ABC):
         """Return `(B, C, I, J, K)` organ probabilities for each channel of `images`; nothing without `anatomy`."""
         return [self.anatomy(image)[:, 1:] for image in (images * masks).split(1, dim=1)] if self.anatomy else []
 
+    def image_features(self, pair: Tensor, masks: Tensor) -> list[Tensor]:
+        """Return the fixed and the moving features, without organs."""
+        sides = [self.features(image) for image in pair.split(1, dim=1)]
+        if self.gate is None:
+            return sides
+        weights = self.gate(pair, *sides, masks)
+        return [own * weights if own.requires_grad or weights.requires_grad else own.mul_(weights) for own in sides]
+
     def extract_features(self, pair: Tensor, masks: Tensor, organs: Sequence[Tensor] = ()) -> list[Tensor]:
         """Return the fixed and the moving features."""
-        sides = [self.features(image) for image in pair.split(1, dim=1)]
-        if self.gate is not None:
-            weights = self.gate(pair, *sides, masks)
-            sides = [
-                own * weights if own.requires_grad or weights.requires_grad else own.mul_(weights) for own in sides
-            ]
+        sides = self.image_features(pair, masks)
         if self.anatomy is None:
             return sides
         weight: Tensor | float = self.anatomy_weight

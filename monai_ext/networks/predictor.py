@@ -17,7 +17,7 @@ class DrivingPointsPredictor(nn.Module):
     """Looks at both images and both feature maps, and deforms a regular grid of G points into `copies` x G points.
 
     Args:
-        feature_channels: of each feature map.
+        feature_channels: of each feature map. Of a map with more, the last are read.
         spacing: about how many voxels lie between the points of the grid.
         copies: how many deformations of the grid are predicted; the paper's D.
         max_share: a point moves at most this share of the volume's extent along each axis,
@@ -53,6 +53,7 @@ class DrivingPointsPredictor(nn.Module):
         if copies < 1 or (copies > 1 and neighbors is None):
             raise ValueError(f"copies must be positive, and 1 without neighbors, got {copies}.")
         self.grid = GridPoints(spacing)
+        self.feature_channels = feature_channels
         self.copies = copies
         self.max_share = max_share
         self.max_voxels = min(max_voxels, max_spacings * spacing)
@@ -69,7 +70,8 @@ class DrivingPointsPredictor(nn.Module):
         """Return points inside the volume, for `(B, 2, I, J, K)` images and `(B, C, I, J, K)` features."""
         grid = self.grid(pair, fixed_features, moving_features)
         shape, seen = pair.shape[2:], shrunk_shape(pair.shape[2:], self.downsample)
-        encoded = self.encoder(resize(torch.cat([pair, fixed_features, moving_features], dim=1), seen))[-1]
+        known = [own[:, own.shape[1] - self.feature_channels :] for own in (fixed_features, moving_features)]
+        encoded = self.encoder(resize(torch.cat([pair, *known], dim=1), seen))[-1]
         rows, columns, depth = (math.ceil(size / self.encoder.stride) for size in seen)
         output = self.head(encoded)[..., :rows, :columns, :depth].float()
         reaches = [min(self.max_share * size, self.max_voxels) for size in shape]
