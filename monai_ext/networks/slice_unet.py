@@ -21,7 +21,7 @@ class SliceUNet(nn.Module):
         channels: of each level, finest first; at least three.
     """
 
-    def __init__(self, out_channels: int, axis: int = 2, channels: Sequence[int] = (16, 32, 64, 96, 128)) -> None:
+    def __init__(self, out_channels: int, axis: int = 2, channels: Sequence[int] = (16, 32, 48, 64, 96)) -> None:
         super().__init__()
         self.out_channels = out_channels
         self.axis = axis
