@@ -10,6 +10,7 @@ import numpy as np
 
 from monai_ext.data.listing import Entry
 from monai_ext.geometry import Grid
+from monai_ext.geometry.air import surrounding_value
 from monai_ext.io import read_grid, read_labels, read_scan
 from monai_ext.metrics.regions import label_regions
 from monai_ext.training.split import group_by_subject, kind_of_pairs
@@ -64,10 +65,8 @@ class Survey:
 
     @cached_property
     def is_ct(self) -> bool:
-        """Whether every scan's values are on the Hounsfield scale: from fat or below, up to soft tissue or bone."""
-        values = (_some(read_scan(entry["image"]).array) for entry in self.entries)
-        ranges = (np.percentile(some, [0.5, 99.5]) if some.size else (0, 0) for some in values)
-        return bool(self.entries) and all(-3100 < low < -80 and 30 < high < 3100 for low, high in ranges)
+        """Whether every scan is in Hounsfield units."""
+        return bool(self.entries) and all(surrounding_value(read_scan(entry["image"]).array) for entry in self.entries)
 
     def labeled_values(self) -> np.ndarray:
         """A sample of the images' values inside their labels."""
