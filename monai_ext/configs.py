@@ -17,7 +17,8 @@ from monai_ext.io.bundles import INFERENCE
 from monai_ext.io.json_files import read_json
 from monai_ext.options import NAMES
 
-RUN_OPTIONS = ("compared_pairs", "bundle_name", "authors", "data_terms")
+CARD_OPTIONS = ("bundle_name", "authors", "data_terms")
+RUN_OPTIONS = ("compared_pairs", *CARD_OPTIONS)
 """Every training takes these, whichever configs it runs. They do not change the weights."""
 _PER_COMMAND = {"bundle_root", "device", "progress", "dataset_dir", "output_dir", "job", "network"}
 _ENTRY_POINTS = {"imports", "initialize", "run", "training", "inference", "evaluation", "finalize"}

@@ -6,8 +6,10 @@ stack. The Python functions, `train` and `evaluate` among them, have their confi
 
 from __future__ import annotations
 
+import argparse
 import inspect
 import sys
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -65,8 +67,20 @@ def choice(setting: str, name: str, choices: dict[str, Any]) -> Any:
 
 def as_command() -> AbstractContextManager[None]:
     """Under `python -m monai.bundle`, bad input and Ctrl-C end in one line. Any other program gets the exception."""
-    program = getattr(sys.modules["__main__"].__spec__, "name", "")
-    return exit_in_one_line() if program == "monai.bundle.__main__" else unwrap_input_error()
+    return exit_in_one_line() if _is_command() else unwrap_input_error()
+
+
+def as_typed(names: Iterable[str]) -> dict[str, str]:
+    """Those of these options that are on MONAI's command line. It reads `1.10` as 1.1, and `IRB #7` as IRB."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in names:
+        parser.add_argument(*dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}")), nargs="?")
+    given, _ = parser.parse_known_args(sys.argv[1:] if _is_command() else [])
+    return {name: text for name, text in vars(given).items() if text is not None}
+
+
+def _is_command() -> bool:
+    return getattr(sys.modules["__main__"].__spec__, "name", "") == "monai.bundle.__main__"
 
 
 def _running(kind: type) -> Any:

@@ -14,7 +14,7 @@ from monai.bundle import ConfigParser
 from monai.utils import ensure_tuple
 
 from monai_ext import workflow
-from monai_ext.configs import check_overrides, unparsed
+from monai_ext.configs import CARD_OPTIONS, check_overrides, unparsed
 from monai_ext.data.listing import Entry
 from monai_ext.errors import InputError, unwrap_input_error
 from monai_ext.io.bundles import TRAIN, bundle_name, find_bundle, find_general, has_weights
@@ -82,7 +82,8 @@ class TrainingJob:
 
         `config` declared this job, and goes into the bundle; by default it is the one that MONAI is running.
         """
-        config, leads = config or workflow.running_config(), idist.get_rank() == 0
+        config = config or workflow.running_config() | workflow.as_typed(CARD_OPTIONS)
+        leads = idist.get_rank() == 0
         if own := self.folder.own_config(self.bundle_root, config):
             print("The bundle's configs have changed; this run goes on with the settings that it began with.")
             return str(ConfigParser(deepcopy(own)).get_parsed_content("job").run(own))

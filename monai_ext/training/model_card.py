@@ -14,6 +14,7 @@ import monai
 import numpy as np
 import torch
 
+from monai_ext.configs import CARD_OPTIONS
 from monai_ext.errors import InputError
 from monai_ext.io.bundles import CARD, FORMAT_VERSION, METADATA, TERMS, bundle_name
 from monai_ext.io.json_files import read_json, write_json
@@ -51,7 +52,7 @@ class ModelCard:
     @classmethod
     def of(cls, config: Mapping[str, Any], folder: Path, survey: Survey, source: Path, start: Path | None) -> ModelCard:
         """From the options in a run's config. By default the name is that of its `folder`."""
-        name, authors, terms = (_text(config, option) for option in ("bundle_name", "authors", "data_terms"))
+        name, authors, terms = (_text(config, option) for option in CARD_OPTIONS)
         # MONAI reads metadata as a config, where other characters start a macro or code.
         name = re.sub(r"^\W+", "", name or folder.resolve().name) or "trained"
         return cls(name, authors, terms, survey, source, start)
@@ -144,7 +145,6 @@ class ModelCard:
 
 
 def _text(config: Mapping[str, Any], option: str) -> str | None:
-    """The command line makes a number of digits, and a tuple of words with commas between them."""
     value = config.get(option)
     if isinstance(value, (bool, dict)):
         raise InputError(f"--{option} must be text, got {value!r}")

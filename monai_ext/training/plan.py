@@ -91,7 +91,7 @@ class Plan:
             raise InputError(
                 f"--classes counts the background too, so it is 2 to 255, or 0 for no U-Net; got {classes!r}"
             )
-        return 0 if not classes else 50 if slice_axis is None else 40
+        return 0 if not classes else 20 if slice_axis is None else 40
 
     def kinship(self, classes: int) -> list[float]:
         """See `Restraint`. Visits always share detail, so between them only a very close match outranks the organs."""

@@ -1,6 +1,8 @@
 """Training `general`, which takes its settings from the data."""
 
+import runpy
 import shutil
+import sys
 
 import monai.bundle
 import numpy as np
@@ -16,7 +18,7 @@ from monai_ext.io.nifti import write_image
 from monai_ext.monai_label import install
 from monai_ext.networks import SliceUNet
 from monai_ext.training import Plan, RegistrationObjective, SliceAugmentation, SubjectSplit
-from tests.helpers import bundle_run, configs, random_grid
+from tests.helpers import as_options, configs, random_grid
 
 BRIEF = {
     "max_epochs": 1,
@@ -25,6 +27,8 @@ BRIEF = {
     "device": "cpu",
     "pair_shape": [18, 18, 18],
     "compared_pairs": 0,
+    "train#samples#pre_alignment": None,
+    "train#samples#scored_pairs": 1,
 }
 
 
@@ -87,16 +91,20 @@ def run(table, tmp_path_factory):
 
 def test_the_new_bundle_holds_the_choices_and_not_the_plan(run, table):
     assert "@plan" not in "".join(path.read_text() for path in run.glob("configs/*"))
-    pipeline = Registrar(run, "cpu", fast=True).pipeline
+    pipeline = Registrar(run, "cpu", fast=True, max_voxels=8000).pipeline
     assert isinstance(pipeline.network.anatomy, SliceUNet) and pipeline.organs.spacing == 2.0
     torch.testing.assert_close(pipeline.network.state_dict(), torch.load(run / "models/model.pt"))
     result = pipeline(table.parent / "0.nii", table.parent / "1.nii")
     assert result.field.isfinite().all() and result.volumes[0].organs.image.shape[1] == 2
 
 
-def test_the_choices_are_printed_and_follow_an_override(table, tmp_path, capsys):
-    options = {"dataset_dir": str(table), "output_dir": str(tmp_path), "spacing": 4.0}
-    bundle_run("training", config_file=configs("general", "train"), **options, **BRIEF)
+def test_the_command_prints_its_choices_and_keeps_text_as_typed(table, tmp_path, capsys, monkeypatch):
+    options = {"config_file": configs("general", "train"), "dataset_dir": table, "output_dir": tmp_path, "spacing": 4.0}
+    options |= BRIEF | {"bundle_name": "1.10", "data-terms": "IRB #7"}
+    monkeypatch.setattr(sys, "argv", ["monai.bundle", "run", "training", *as_options(options)])
+    runpy.run_module("monai.bundle", run_name="__main__", alter_sys=True)
+    assert read_json(tmp_path / "configs/metadata.json")["name"] == "1.10"
+    assert "IRB #7" in (tmp_path / "docs/data_license.txt").read_text()
     printed = capsys.readouterr().out
     for words in (
         "visits of one subject",
@@ -119,7 +127,7 @@ def test_without_labels_only_the_search_learns_and_a_stopped_run_resumes(tmp_pat
         return forward(self, batch)
 
     monkeypatch.setattr(RegistrationObjective, "forward", interrupted)
-    settings = BRIEF | {"max_epochs": 2, "train#samples#pre_alignment": None}
+    settings = BRIEF | {"max_epochs": 2, "registration_epochs": 2}
     with pytest.raises(KeyboardInterrupt):
         monai_ext.train("general", table, tmp_path / "run", **settings)
     with pytest.raises(InputError, match=r"other values of .*spacing"):
