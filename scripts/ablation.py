@@ -64,11 +64,11 @@ def main() -> None:
     for seed, name in itertools.product(options.seeds, chosen):
         if not ((run := folder / name / f"seed_{seed}") / WEIGHTS).exists():
             share_anatomy(folder, run)
-            overrides = settings | study.VARIANTS[name] | {"seed": seed}
+            overrides = settings | study.VARIANTS[name] | {"seed": seed, "compared_pairs": 0}
             monai_ext.train(options.bundle or study.BUNDLE, options.training, run, ["paper"], **overrides)
         for testing in options.testing:
             if not (scores := run / f"scores_{testing.stem}").joinpath("summary.json").exists():
-                monai_ext.evaluate(run, testing, scores, options.max_pairs)
+                monai_ext.evaluate(run, testing, scores, options.max_pairs, with_general=False)
 
     results = {}
     for name in study.VARIANTS:

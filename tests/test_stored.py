@@ -61,7 +61,7 @@ def test_a_trained_bundle_runs_its_own_configs_through_monai(table, cohort, tmp_
     nmi = read_json(tmp_path / "out/metrics.json")["similarity"]["after"]["nmi"]
     assert read_json(tmp_path / "out/summary.json")["nmi"]["mean"] == pytest.approx(nmi)
     settings = {"dataset_dir": str(cohort), "output_dir": str(tmp_path / "run"), "finetune": True, "max_epochs": 1}
-    bundle_run("training", config_file=configs(bundle, "train"), **settings)
+    bundle_run("training", config_file=configs(bundle, "train"), compared_pairs=0, **settings)
     assert (tmp_path / "run/models/model.pt").is_file()
 
 

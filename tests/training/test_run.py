@@ -206,7 +206,7 @@ def test_two_processes_train_one_bundle(python, cohort, tmp_path):
 @pytest.mark.parametrize("files", [("evaluate",), ("train", "evaluate")])
 def test_evaluation_scores_each_pair_and_sums_up(files, finished, cohort, tmp_path):
     options = {"dataset_dir": str(cohort), "output_dir": str(tmp_path), "max_pairs": 3, "refine": False}
-    monai.bundle.run("evaluation", config_file=configs(finished, *files), **options)
+    monai.bundle.run("evaluation", config_file=configs(finished, *files), **options, **{"job#with_general": False})
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["pairs"] == 3 and len((tmp_path / "pairs.csv").read_text().splitlines()) == 4
     organs = [summary[f"dice_label_{label}"]["mean"] for label in (7, 20, 300, 301)]
