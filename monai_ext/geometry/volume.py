@@ -8,12 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from monai_ext.fields import is_inside, resize, sample
 from monai_ext.fields.device import in_chunks
 from monai_ext.fields.gaps import fill_gaps
 from monai_ext.fields.table import VoxelTable
 from monai_ext.geometry.grid import Grid
+
+_FOREGROUNDS = WeakTensorKeyDictionary()
+"""Each image's, for all the places that its volume is moved to."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +38,9 @@ class Volume:
 
     def foreground(self) -> Grid:
         """The box that is left without the outer slices of air and noise, with a little room around it."""
-        start, stop = [], []
-        for axis, size in enumerate(self.grid.shape):
-            others = [other for other in range(3) if other != axis]
-            contrast = self.image[0, 0].amax(others) - self.image[0, 0].amin(others)
-            kept = (contrast >= 0.1 * contrast.max()).nonzero().flatten().tolist()
-            room = 2 + size // 50
-            start.append(max(kept[0] - room, 0))
-            stop.append(min(kept[-1] + 1 + room, size))
-        return self.grid.box(start, stop)
+        if self.image not in _FOREGROUNDS:
+            _FOREGROUNDS[self.image] = _foreground_corners(self.image[0, 0])
+        return self.grid.box(*_FOREGROUNDS[self.image])
 
     def moved(self, transform: np.ndarray) -> Volume:
         """The same voxels after a 4x4 transform of RAS millimeters."""
@@ -84,3 +82,14 @@ class Volume:
         else:
             image, mask = sample(torch.cat([self.image, self.mask], dim=1), positions).split(1, dim=1)
         return image, mask * is_inside(positions, self.grid.shape)
+
+
+def _foreground_corners(image: Tensor) -> tuple[list[int], list[int]]:
+    planes = ([other for other in range(3) if other != axis] for axis in range(3))
+    contrasts = torch.cat([image.amax(plane) - image.amin(plane) for plane in planes]).cpu()
+    start, stop = [], []
+    for contrast in contrasts.split(list(image.shape)):
+        kept, room = (contrast >= 0.1 * contrast.max()).nonzero().flatten().tolist(), 2 + len(contrast) // 50
+        start.append(max(kept[0] - room, 0))
+        stop.append(min(kept[-1] + 1 + room, len(contrast)))
+    return start, stop

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from monai_ext.fields import is_inside, smooth
+from monai_ext.fields.device import constant, upload
 from monai_ext.fields.table import VoxelTable
 from monai_ext.geometry import Grid, Volume
 from monai_ext.geometry.affines import nearest_rotation
@@ -52,7 +53,7 @@ class Sketch:
         """
         table, own = self._table(grid)
         positions = grid.positions_in(own, self.volume.image.device, field)
-        rows = table(positions) @ positions.new_tensor(_channel_turn(grid.index_map(own)[:3, :3]))
+        rows = table(positions) @ upload(_channel_turn(grid.index_map(own)[:3, :3]), positions.device)
         features, mask = rows.movedim(-1, 1).split([9, 1], dim=1)
         return features, mask * is_inside(positions, own.shape)
 
@@ -73,7 +74,7 @@ class Sketch:
             fill = replace(self.volume, image=self.volume.fill).resampled(grid)[0]
             volume = replace(volume, fill=fill / 4).without_fill()
         mask, edges = volume.mask, GradientFeatures()(volume.image)
-        products = edges[:, _FIRST] * edges[:, _SECOND] * edges.new_tensor(2 * _NORMS).view(-1, 1, 1, 1)
+        products = edges[:, _FIRST] * edges[:, _SECOND] * constant(tuple(2 * _NORMS), edges.device).view(-1, 1, 1, 1)
         features = smooth(torch.cat([edges, products], dim=1) * mask, 0.8) / (smooth(mask, 0.8) + 1e-3)
         # All bodies share their broad shapes, so only detail counts.
         features[:, UNSIGNED] -= smooth(features[:, UNSIGNED] * mask, 6.0) / (smooth(mask, 6.0) + 1e-3)
