@@ -86,7 +86,7 @@ class Plan:
         return self._box(spacing, _PAIR_VOXELS, 6)
 
     def anatomy_epochs(self, classes: int, slice_axis: int | None) -> int:
-        """What two cores do in less than half an hour."""
+        """Sized for half an hour on two cores without bfloat16."""
         if type(classes) is not int or classes == 1 or not 0 <= classes <= UNLABELED:
             raise InputError(
                 f"--classes counts the background too, so it is 2 to 255, or 0 for no U-Net; got {classes!r}"
