@@ -112,7 +112,7 @@ def test_the_metadata_fits_monais_schema(run):
 
 
 def test_evaluation_shows_general_beside_a_trained_bundle(run, cohort, tmp_path, capsys):
-    options = {"dataset_dir": str(cohort), "output_dir": str(tmp_path), "max_pairs": 1}
+    options = {"dataset_dir": str(cohort), "output_dir": str(tmp_path), "max_pairs": 1, "refine": False}
     bundle_run("evaluation", config_file=configs(run, "evaluate"), **options)
     summary, printed = read_json(tmp_path / "summary.json"), capsys.readouterr().out
     own, general = (summary[name]["mean"] for name in ("dice", "dice_general"))
