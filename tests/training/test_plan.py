@@ -94,7 +94,7 @@ def test_the_new_bundle_holds_the_choices_and_not_the_plan(run, table):
     pipeline = Registrar(run, "cpu", fast=True, max_voxels=8000).pipeline
     assert isinstance(pipeline.network.anatomy, SliceUNet) and pipeline.organs.spacing == 2.0
     torch.testing.assert_close(pipeline.network.state_dict(), torch.load(run / "models/model.pt"))
-    result = pipeline(table.parent / "0.nii", table.parent / "1.nii")
+    result = pipeline(table.parent / "0.nii", table.parent / "1.nii", initial=np.eye(4))
     assert result.field.isfinite().all() and result.volumes[0].organs.image.shape[1] == 2
 
 
