@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 
 from monai_ext import workflow
 from monai_ext.data import PairInputs
-from monai_ext.data.label_layers import LabelLayers
+from monai_ext.data.label_layers import has_segments
 from monai_ext.errors import InputError
 from monai_ext.geometry import Grid, Scan, SpatialTransform
 from monai_ext.inferers import RegistrationPipeline, Steering
 from monai_ext.io import Displacement, read_grid
 from monai_ext.io.channels import read_channels
+from monai_ext.io.dicom.registration import check_spaces
 from monai_ext.io.field_files import write_displacement
 from monai_ext.io.image_writing import write_array, write_channels
 from monai_ext.io.label_names import LabelName, read_label_names
 from monai_ext.io.output_folder import OutputFolder
-from monai_ext.io.segments import is_segmentation_name
+from monai_ext.io.reading import read_place
 from monai_ext.io.signatures import AFFINE_REMARK
 from monai_ext.io.transform_files import write_transform
 from monai_ext.io.warping import Warping
@@ -94,7 +95,7 @@ class RegistrationJob(PairOptions):
         """The files that these options lead to."""
         wanted = {
             WARPED_LABEL: self.moving_label,
-            WARPED_SEGMENTS: is_segmentation_name(self.moving_label or ""),
+            WARPED_SEGMENTS: has_segments(self.files().get("moving_label")),
             VOLUME_CHANGE: self.volume_change,
             UNCERTAINTY: self.uncertainty,
         }
@@ -102,21 +103,18 @@ class RegistrationJob(PairOptions):
 
     def _read(self) -> _Given:
         given: dict[str, Any] = vars(self) | self.files() | {"channels": self.channel_files()}
-        names = {} if self.label_names is None else read_label_names(given["label_names"])
-        moving = LabelLayers.read(given["moving_label"])
-        fixed = LabelLayers.read(given["fixed_label"], moving)
-        for role, labels in (("moving_label", moving), ("fixed_label", fixed)):
-            if labels:
-                given[role], names = labels.flattened(), labels.names | names
+        given["names"] = {} if self.label_names is None else read_label_names(given["label_names"])
         pair = PairInputs.read(**{name: given[name] for name in inspect.signature(PairInputs.read).parameters})
+        for transform in (given["field"], given["initial"]):
+            check_spaces(transform, read_place(pair.fixed), read_place(pair.moving))
         grid = pair.fixed.grid if self.reference is None else read_grid(given["reference"])
         if not grid.overlaps(pair.fixed.grid):
             raise InputError(f"{given['reference']}: its header places it outside {pair.fixed.name}")
         fixed_layers, moving_layers = (
-            labels.layers if labels else [*filter(None, [plain])]
-            for labels, plain in ((fixed, pair.fixed_label), (moving, pair.moving_label))
+            list(layers or filter(None, [plain]))
+            for layers, plain in ((pair.fixed_layers, pair.fixed_label), (pair.moving_layers, pair.moving_label))
         )
-        return _Given(pair, fixed_layers, moving_layers, names, grid)
+        return _Given(pair, fixed_layers, moving_layers, dict(pair.names), grid)
 
     def _register(self, pipeline: RegistrationPipeline, inputs: PairInputs) -> Registration:
         fixed, moving, files = inputs.fixed, inputs.moving, self.files()
@@ -169,7 +167,8 @@ class RegistrationJob(PairOptions):
         else:
             on_grid.save_warped(paths[WARPED_LABEL], given.pair.moving_label, **how)
         if WARPED_SEGMENTS in self.outputs():
-            on_grid.save_warped(paths[WARPED_SEGMENTS], self.files()["moving_label"], **how)
+            source = self.files()["moving_label"]
+            on_grid.save_warped(paths[WARPED_SEGMENTS], source, scan=given.pair.moving, **how)
 
 
 class _Given(NamedTuple):

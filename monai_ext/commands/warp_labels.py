@@ -6,7 +6,7 @@ from monai_ext.commands.flags import with_help
 from monai_ext.commands.warp_image import warp_file
 
 
-@with_help(interpolation="label_interpolation")
+@with_help(interpolation="label_interpolation", label_names="label_names")
 def warp_labels(
     field: str,
     labels: str,
@@ -16,10 +16,17 @@ def warp_labels(
     reference: str | None = None,
     interpolation: str | None = None,
     fill: int | None = None,
+    scan: str | None = None,
+    dicom: str | None = None,
+    label_names: str | None = None,
 ) -> None:
-    """As warp_image, for a label map, which keeps its type and ids. A .seg.nrrd file keeps its segments.
+    """As warp_image, for a label map, which keeps its type and ids, or for a .seg.nrrd file, an RTSTRUCT or a SEG.
 
     Args:
+        output: an image, a .seg.nrrd file, or a .dcm file that belongs to the DICOM series given as --reference.
         fill: the id outside the label map; by default 0.
+        scan: the scan that an RTSTRUCT or SEG was drawn on, to check it against and to read it on.
+        dicom: what a .dcm output is, rtstruct or seg; by default an RTSTRUCT stays one, and all else becomes a SEG.
     """
-    warp_file(field, labels, output, inverse, reference, None, labels=True, interpolation=interpolation, fill=fill)
+    options = {"interpolation": interpolation, "fill": fill, "scan": scan, "dicom": dicom, "label_names": label_names}
+    warp_file(field, labels, output, inverse, reference, None, labels=True, **options)

@@ -10,7 +10,7 @@ def warp_points(field: str, points: str, output: str, *, inverse: bool = False, 
     """Carry POINTS of the moving scan to the fixed scan, as images go; with --inverse, from fixed to moving.
 
     Args:
-        field: a displacement field or an ITK transform file.
+        field: a displacement field, an ITK transform file or a DICOM registration.
         points: a .csv, .mrk.json or .fcsv file.
         output: a .csv or .mrk.json file, in LPS millimeters.
         reference: the fixed image, for a transform such as a B-spline.

@@ -139,12 +139,15 @@ class Grid:
         return result
 
 
-def checked_grid(shape: tuple[int, ...], affine: np.ndarray, name: str) -> Grid:
-    """The grid of the first three axes, if ITK could place it."""
+def checked_grid(shape: tuple[int, ...], affine: np.ndarray, name: str, may_be_sheared: bool = False) -> Grid:
+    """The grid of the first three axes, if ITK could place it, or could but for a shear that is allowed."""
     if len(shape) < 3 or min(shape[:3]) < 2 or affine.shape != (4, 4):
         raise InputError(f"{name}: not a 3D image with one value per voxel; its shape is {shape}")
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
         raise InputError(f"{name}: its voxel-to-world matrix is singular")
-    if is_sheared(affine):
-        raise InputError(f"{name}: its axes are not perpendicular, as after a gantry tilt; resample it first")
+    if is_sheared(affine) and not may_be_sheared:
+        raise InputError(
+            f"{name}: its axes are not perpendicular, as after a gantry tilt; "
+            "a scan can be given as a file, and anything else has to be resampled first"
+        )
     return Grid(tuple(int(size) for size in shape[:3]), affine)

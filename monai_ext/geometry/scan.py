@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,16 +13,24 @@ from torch import Tensor
 
 from monai_ext.fields import is_inside, map_vectors
 from monai_ext.geometry.grid import Grid
-from monai_ext.geometry.interpolation import KEEP_THE_TYPE, interpolator
+from monai_ext.geometry.interpolation import KEEP_THE_TYPE, Interpolator, interpolator
+from monai_ext.geometry.slices import Slices
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Voxel values `(I, J, K)` in their stored type, their grid, and a name for messages."""
+    """Voxel values `(I, J, K)` in their stored type, their grid, and a name for messages.
+
+    Attributes:
+        slices: where the file's voxels lie, if they were tilted or uneven, and so were resampled onto `grid`.
+        dicom: the `DicomSeries` that it was read from, if any.
+    """
 
     array: np.ndarray
     grid: Grid
     name: str
+    slices: Slices | None = None
+    dicom: Any = dataclasses.field(default=None, repr=False)
 
     def as_tensor(self) -> Tensor:
         """Return `(1, 1, I, J, K)` float32 on the CPU."""
@@ -56,14 +66,23 @@ class Scan:
             dtype = self.array.dtype if interpolation in KEEP_THE_TYPE else np.float32
             yield from (self.array[..., span].astype(dtype) for span, _ in grid.slabs())
             return
-        read = interpolator(self.array, interpolation)
+        read = self.reader(interpolation, fill)
         to_own_voxels = torch.tensor(grid.index_map(self.grid), dtype=torch.float32)
         for span, slab in grid.slabs():
             # Transposed, the work runs along memory in the order of the files.
             positions = slab.transposed().positions_in(self.grid)
             if field is not None:
                 positions += map_vectors(to_own_voxels, field[..., span].permute(0, 1, 4, 3, 2))
+            yield read(positions).T
+
+    def reader(self, interpolation: str, fill: float) -> Interpolator:
+        """An `interpolator` of this scan that gives `fill` outside it."""
+        interpolate = interpolator(self.array, interpolation)
+
+        def read(positions: Tensor) -> np.ndarray:
             outside = ~is_inside(positions, self.grid.shape)[0, 0].numpy()
-            values = read(positions)
+            values = interpolate(positions)
             np.putmask(values, outside, fill)
-            yield values.T
+            return values
+
+        return read

@@ -47,6 +47,11 @@ def hex_color(parts: Sequence[float]) -> str:
     return "#" + "".join(f"{round(part):02x}" for part in parts)
 
 
+def color_parts(color: str) -> list[int]:
+    """The reverse of `hex_color`."""
+    return list(bytes.fromhex(color[1:]))
+
+
 def _entries(source: Any) -> list[tuple[Any, LabelName]]:
     if isinstance(source, Mapping):
         return _from_mapping(source)

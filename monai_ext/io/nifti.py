@@ -1,4 +1,4 @@
-"""NIfTI files, by nibabel, placed where ITK places them. ISA-L does the gzip, several times faster than zlib."""
+"""NIfTI files, by nibabel, placed as ITK does but for a shear. ISA-L does the gzip, several times faster than zlib."""
 
 from __future__ import annotations
 
@@ -15,10 +15,13 @@ from nibabel.volumeutils import apply_read_scaling
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import Grid
-from monai_ext.geometry.grid import checked_grid
+from monai_ext.geometry.grid import checked_grid, is_sheared
 from monai_ext.io.itk_images import placement, read_header, without_warnings
 
 _CHUNK_BYTES = 2**24
+_SCANNER = 1
+_MILLIMETERS = {1: 1e3, 3: 1e-3}
+"""In the units with these codes: meters and microns."""
 _GEOMETRY = ["pixdim", "xyzt_units", "qform_code", "sform_code"]
 _GEOMETRY += [
     f"{part}_{axis}" for part, axes in (("quatern", "bcd"), ("qoffset", "xyz"), ("srow", "xyz")) for axis in axes
@@ -47,7 +50,7 @@ def read_voxels(path: Path, image: Any) -> np.ndarray:
 def file_placement(path: Path, image: Any) -> np.ndarray:
     """Where ITK places the file that `image` was loaded from, in RAS millimeters."""
     with _opened(path) as file:  # nibabel has mended its copy of the header, and ITK does not.
-        return _ask_itk(type(image.header).from_fileobj(file, check=False), str(path))
+        return _placement(type(image.header).from_fileobj(file, check=False), str(path))
 
 
 def image_placement(image: Any, name: str) -> np.ndarray:
@@ -55,7 +58,19 @@ def image_placement(image: Any, name: str) -> np.ndarray:
     if not isinstance(image.header, nibabel.Nifti1Header):
         return np.asarray(image.affine)
     image.update_header()
-    return _ask_itk(image.header, name)
+    return _placement(image.header, name)
+
+
+def _placement(header: Any, name: str) -> np.ndarray:
+    """ITK cannot hold a shear, and would fall back on a qform, which has none."""
+    sform, code, qform_code = header.get_sform(), header["sform_code"], header["qform_code"]
+    if code > 0 and np.isfinite(sform).all() and np.linalg.matrix_rank(sform[:3, :3]) == 3 and is_sheared(sform):
+        is_at_the_qform = np.allclose(sform[:3, 3], [header[f"qoffset_{axis}"] for axis in "xyz"], atol=0.01)
+        # Otherwise it leads to a template's space, and loses to the qform as any such sform does.
+        if is_at_the_qform or code in (_SCANNER, qform_code) or qform_code <= 0:
+            millimeters = _MILLIMETERS.get(int(header["xyzt_units"]) % 8, 1)
+            return np.asarray(np.diag([millimeters] * 3 + [1]) @ sform)
+    return _ask_itk(header, name)
 
 
 def _ask_itk(header: Any, name: str) -> np.ndarray:

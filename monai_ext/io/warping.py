@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import nibabel
 import numpy as np
 
 from monai_ext.errors import InputError
-from monai_ext.geometry import Scan, SpatialTransform
+from monai_ext.geometry import Grid, Scan, SpatialTransform
 from monai_ext.geometry.air import surrounding_value
 from monai_ext.io.channels import Channels
 from monai_ext.io.image_writing import write_channels
@@ -43,7 +43,7 @@ class Warping:
         scans = [read_labels(scan) for scan in image.scans] if labels else image.scans
         layout = image.layout if labels else replace(image.layout, segments={})
         dtype = scans[0].array.dtype if labels else np.dtype(np.float32)
-        if fill is None and not labels and not layout.intent:
+        if fill is None and not labels and not layout.intent and not is_dose(image):
             fills = [surrounding_value(scan.array) for scan in scans]
         else:
             fills = [fill_of_type(0 if fill is None else fill_value(fill), dtype)] * len(scans)
@@ -63,6 +63,13 @@ class Warping:
     def write(self, path: Path) -> None:
         write_channels(path, self._channels(), self.dtype, self.transform.fixed_grid, self.layout)
 
+    def on_planes(self, planes: Iterable[Grid]) -> Iterator[list[np.ndarray]]:
+        """For each grid in the fixed space that is one voxel deep, the `(I, J)` values of each channel."""
+        readers = [scan.reader(self.interpolation, fill) for scan, fill in zip(self.scans, self.fills, strict=True)]
+        for plane in planes:
+            positions = plane.positions_in(self.scans[0].grid, field=self.transform.on(plane).field)
+            yield [read(positions.clone())[..., 0] for read in readers]
+
     def _channels(self) -> list[Iterator[np.ndarray]]:
         return [self._slabs(scan, fill) for scan, fill in zip(self.scans, self.fills, strict=True)]
 
@@ -70,6 +77,10 @@ class Warping:
         if self.interpolation == "nearest":  # It keeps the type, which has to hold the fill.
             scan = replace(scan, array=scan.array.astype(self.dtype, copy=False))
         yield from self.transform.pull(scan, self.interpolation, fill)
+
+
+def is_dose(image: Channels) -> bool:
+    return bool(image.scans[0].dicom and image.scans[0].dicom.is_dose)
 
 
 def fill_of_type(fill: float, dtype: np.dtype) -> Any:

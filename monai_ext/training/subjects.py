@@ -13,6 +13,7 @@ from monai.transforms import Transform
 from nibabel.affines import apply_affine
 from torch import Tensor
 
+from monai_ext.data.label_layers import LabelLayers
 from monai_ext.data.listing import Entry
 from monai_ext.data.view import UNLABELED, View
 from monai_ext.errors import InputError
@@ -21,6 +22,8 @@ from monai_ext.fields.device import upload
 from monai_ext.geometry import Grid, Scan, Volume
 from monai_ext.inferers import prepare_volume
 from monai_ext.io import read_labels, read_scan
+from monai_ext.io.dicom.files import STRUCTURES, find_object
+from monai_ext.io.reading import read_mask
 
 _POINTS_PER_LABEL = 500
 
@@ -117,17 +120,23 @@ class _ReadSubject(Transform):
         volume = prepare_volume(scan, window=self.window).reduced(self.spacing)
         masked = volume
         if data.get("mask"):
-            masked = prepare_volume(scan, read_scan(data["mask"]), window=self.window).reduced(self.spacing)
+            mask = read_mask(data["mask"], scan=scan)
+            masked = prepare_volume(scan, mask, window=self.window).reduced(self.spacing)
         if not data.get("label"):
             return Subject(data, volume, masked, None, {})
         return Subject(data, volume, masked, *_read_organs(data["label"], scan, self.spacing))
 
 
 def _read_organs(path: str | None, scan: Scan, spacing: float) -> tuple[Scan, dict[int, np.ndarray]]:
-    labels = read_labels(path)
+    structures = LabelLayers.read(path, scan=scan) if find_object(path, STRUCTURES) else None
+    labels = structures.flattened() if structures else read_labels(path)
     _check_same_extent(labels, scan)
     grid = labels.grid.resized(labels.grid.shape_at(spacing / 2))
     values = labels.resampled(grid, nearest=True)
+    if structures:  # Each file numbers its structures in its own way.
+        found, inverse = np.unique(values, return_inverse=True)
+        by_name = structures.ids_by_name()
+        values = np.array([by_name.get(key, 0) for key in found.tolist()])[inverse].reshape(values.shape)
     ids = np.setdiff1d(values, 0)
     if not len(ids):
         raise InputError(f"{labels.name}: the label map is empty")

@@ -39,7 +39,7 @@ def test_any_nifti_header_is_placed_where_itk_places_it_or_refused_as_by_itk(see
     rng, header = np.random.default_rng(seed), nibabel.Nifti1Header()
     header.set_data_shape((4, 5, 6))
     qform, sform = (random_grid(rng, (4, 5, 6)).affine for _ in range(2))
-    sform = [sform, qform, qform @ np.diag([1, 1, 0.1, 1]), qform + np.eye(4, k=1) * [0, 0.4, 0, 0]][rng.integers(4)]
+    sform = [sform, qform, qform @ np.diag([1, 1, 0.1, 1]), qform @ np.diag([1, -1, 1, 1])][rng.integers(4)]
     header.set_qform(qform, int(rng.integers(5))), header.set_sform(sform, int(rng.integers(5)))
     header["pixdim"][1:4] *= rng.choice([1, 1, 1, 1, 1, 2.5, -1, 0], 3)
     header.set_xyzt_units(rng.choice(["mm", "unknown", "meter", "micron"]))
