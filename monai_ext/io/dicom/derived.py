@@ -132,6 +132,11 @@ def short_text(text: str) -> str:
     return line.encode()[:64].decode(errors="ignore")
 
 
+def _is_ascii(data: Any) -> bool:
+    elements = (data[one.tag] for one in data.elements() if one.VR in (*_TEXTS, "SQ", None))
+    return all(all(map(_is_ascii, one)) if one.VR == "SQ" else str(one.value).isascii() for one in elements)
+
+
 def save(data: Any, path: Path) -> None:
     """Write it whole or not at all, and never over a scan."""
     if class_of(path) not in ("", RTDOSE, *STRUCTURES, *REGISTRATIONS):
@@ -139,6 +144,6 @@ def save(data: Any, path: Path) -> None:
     if "SpecificCharacterSet" in data:
         del data.SpecificCharacterSet
     with staged(path) as scratch, tolerant():
-        if not all(str(element.value).isascii() for element in data.iterall() if element.VR in _TEXTS):
+        if not _is_ascii(data):
             data.SpecificCharacterSet = "ISO_IR 192"
         data.save_as(scratch, enforce_file_format=True)

@@ -164,9 +164,16 @@ def _masks(layers: Sequence[np.ndarray], located: Located) -> Iterator[tuple[Str
 
 
 def _contour(kind: str, points: np.ndarray, **more: Any) -> Any:
-    return item(
-        ContourGeometricType=kind, NumberOfContourPoints=len(points), ContourData=decimals(points.round(4)), **more
-    )
+    """As bytes, since pydicom would make an object of each of a million numbers."""
+    from pydicom.dataelem import RawDataElement
+    from pydicom.tag import Tag
+
+    contour = item(ContourGeometricType=kind, NumberOfContourPoints=len(points), **more)
+    stored = "\\".join(decimals(points.round(4))).encode()
+    stored, tag = stored + b" " * (len(stored) % 2), Tag("ContourData")
+    contour[tag] = RawDataElement(tag, "DS", len(stored), stored, 0, True, True)
+    contour.set_original_encoding(True, True, "iso8859")
+    return contour
 
 
 def _marks(structure: Structure, transform: SpatialTransform) -> list[Any]:
