@@ -92,20 +92,30 @@ def masks(folder: Path) -> dict[str, np.ndarray]:
     return {path.stem: read_scan(path).array > 0 for path in sorted(folder.glob("*.mha"))}
 
 
+def report_dice(title: str, ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> None:
+    dice = {key: 2 * (ours[key] & mask).sum() / (ours[key].sum() + mask.sum()) for key, mask in theirs.items()}
+    print(f"  Dice {title}:", ", ".join(f"{key} {value:.3f}" for key, value in dice.items()))
+
+
 def report_conformance(path: Path) -> None:
-    errors = {line for line in run("dciodvfy", path).splitlines() if line.startswith("Error")}
-    print(f"  {pydicom.dcmread(path).SOPClassUID.name}: {len(errors)} errors from dciodvfy", *errors, sep="\n    ")
+    data = pydicom.dcmread(path)
+    if data.get("BitsAllocated") == 32:  # dciodvfy crashes on these, so it gets a copy with 16 bits.
+        data.PixelData = (data.pixel_array >> 16).astype("<u2").tobytes()
+        data.BitsAllocated, data.BitsStored, data.HighBit = 16, 16, 15
+        data.save_as(path)
+    errors = {line for line in run("dciodvfy", path).splitlines() if line.startswith("Error") or "Assertion" in line}
+    print(f"  {data.SOPClassUID.name}: {len(errors)} errors from dciodvfy", *errors, sep="\n    ")
 
 
 def check_radiotherapy(data: Path, work: Path) -> None:
-    """The breast plan comes without its CT, so plastimatch makes one with the pixels that its contours were drawn on."""
+    """The breast plan comes without its CT, so plastimatch makes one with that scan's voxel size."""
     ct = {"dim": "448 320 98", "spacing": "1.074219 1.074219 3", "origin": "-228.809 -427.320 -122.44"}
     run("plastimatch", "synth", *(f"--{key}={value}" for key, value in ct.items()), "--output-dicom", work / "ct",
         "--patient-id", "id")  # fmt: skip
     for fixed, structures, dose in (
-        (work / "ct", data / "breast_plan/rtss.dcm", data / "breast_plan/rtdose.dcm"),
         (data / "sarcoma/t2/image", data / "sarcoma/t2/mask/1-1.dcm", None),
         (data / "sarcoma/pet/image", data / "sarcoma/pet/mask/1-1.dcm", None),
+        (work / "ct", data / "breast_plan/rtss.dcm", data / "breast_plan/rtdose.dcm"),
     ):
         for field in transforms(read_grid(fixed), work):
             print(structures.relative_to(data), field.stem)
@@ -114,18 +124,29 @@ def check_radiotherapy(data: Path, work: Path) -> None:
 
 
 def compare(field: Path, fixed: Path, structures: Path, dose: Path | None, work: Path) -> None:
-    """plastimatch carries the originals, and reads what the product wrote."""
-    grid, blank = read_grid(fixed), work / "fixed.mha"
-    Displacement(None, grid).save_warped(blank, fixed)
-    on_fixed = "--fixed", blank, "--referenced-ct", fixed, "--xor-contours"
+    """plastimatch fills the contours on the scan's grid and carries them, and reads what the product wrote."""
+    grid, scan = read_grid(fixed), work / "fixed.mha"
+    Displacement(None, grid).save_warped(scan, fixed)
+    on_fixed = "--fixed", scan, "--xor-contours"
     through = "--xf", field.with_suffix(".mha"), *on_fixed
-    run("plastimatch", "warp", "--input", structures, "--output-prefix", work / "theirs", *through)
-    warp_labels(str(field), str(structures), str(work / "rs.dcm"), reference=str(fixed))
-    run("plastimatch", "convert", "--input", work / "rs.dcm", "--output-prefix", work / "ours", *on_fixed)
-    ours, theirs = masks(work / "ours"), masks(work / "theirs")
-    large = [name for name, mask in theirs.items() if mask.sum() * grid.spacing.prod() > 1000 * _LEAST_ML]
-    dice = {name: 2 * (ours[name] & theirs[name]).sum() / (ours[name].sum() + theirs[name].sum()) for name in large}
-    print("  Dice:", ", ".join(f"{name} {value:.3f}" for name, value in dice.items()))
+    run("plastimatch", "convert", "--input", structures, "--output-prefix", work / "filled", *on_fixed)
+    large = [key for key, mask in masks(work / "filled").items() if mask.sum() * grid.spacing.prod() > 1000 * _LEAST_ML]
+    for key in large:  # One at a time, since in one image they would lose an oblique scan's directions.
+        files = "--input", work / f"filled/{key}.mha", "--output-img", work / f"theirs/{key}.mha"
+        run("plastimatch", "warp", *files, "--interpolation", "nn", *through)
+    theirs = masks(work / "theirs")
+    for name, drawn_on in (("with_scan", str(scan)), ("alone", None)):
+        warp_labels(str(field), str(structures), str(work / "rs.dcm"), reference=str(fixed), scan=drawn_on)
+        run("plastimatch", "convert", "--input", work / "rs.dcm", "--output-prefix", work / name, *on_fixed)
+        ours = masks(work / name)
+        report_dice(name, ours, theirs)
+    if np.allclose(grid.affine[:2, 2], 0):  # On a grid of its own choice, plastimatch fills only axial contours.
+        run("plastimatch", "warp", "--input", structures, "--output-prefix", work / "direct", *through)
+        report_dice(
+            "alone, against its own grid",
+            ours,
+            {key: mask for key, mask in masks(work / "direct").items() if key in large},
+        )
     warp_labels(str(field), str(structures), str(work / "seg.dcm"), reference=str(fixed), dicom="seg")
     export(str(field), str(work / "reg.dcm"), reference=str(fixed), moving=str(dose or fixed))
     if dose:
@@ -133,13 +154,8 @@ def compare(field: Path, fixed: Path, structures: Path, dose: Path | None, work:
         run("plastimatch", "warp", "--input", dose, "--output-dose-img", work / "theirs.mha", *through)
         run("plastimatch", "convert", "--input", work / "rd.dcm", "--output-dose-img", work / "ours.mha")
         here, there = (read_scan(work / name).array for name in ("ours.mha", "theirs.mha"))
-        changes = {name: 100 * (here[ours[name]].mean() / there[theirs[name]].mean() - 1) for name in large}
-        print("  mean dose:", ", ".join(f"{name} {value:+.2f} %" for name, value in changes.items()))
-    run("plastimatch", "xf-convert", "--input", work / "reg.dcm", "--output", work / "reg.mha", "--output-type", "vf",
-        "--fixed", blank)  # fmt: skip
-    if (work / "reg.mha").exists():
-        error = Displacement.read(work / "reg.mha", grid).field - Displacement.read(field, grid).field
-        print(f"  registration as plastimatch reads it: within {error.abs().max() * grid.spacing.max():.2g} mm")
+        changes = {key: 100 * (here[ours[key]].mean() / there[theirs[key]].mean() - 1) for key in large}
+        print("  mean dose:", ", ".join(f"{key} {value:+.2f} %" for key, value in changes.items()))
     for path in sorted(work.glob("*.dcm")):
         report_conformance(path)
 

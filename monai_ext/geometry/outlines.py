@@ -10,6 +10,13 @@ import numpy as np
 _BESIDE_THE_CENTERS = 0.2
 
 
+def bounding_box(array: np.ndarray) -> tuple[list[int], list[int]] | None:
+    """Along each axis, the first index with a value other than 0, and one past the last; `None` if there is none."""
+    axes = range(array.ndim)
+    found = [np.flatnonzero(array.any(tuple(other for other in axes if other != axis))) for axis in axes]
+    return ([int(one[0]) for one in found], [int(one[-1]) + 1 for one in found]) if len(found[0]) else None
+
+
 def fill_outlines(outlines: Sequence[np.ndarray], shape: Sequence[int]) -> np.ndarray:
     """The pixels whose centers lie inside an odd number of the outlines, so that one inside another is a hole."""
     starts, ends = np.concatenate(outlines), np.concatenate([np.roll(outline, -1, 0) for outline in outlines])

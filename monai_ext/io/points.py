@@ -68,5 +68,8 @@ def write_points(path: str | Path, points: np.ndarray, names: Sequence[str]) -> 
 
 def _from_indices(image: Grid | None, indices: np.ndarray) -> np.ndarray:
     if image is None:
-        raise ValueError("in Learn2Reg's layout it holds voxel indices, which are read only together with their image")
+        raise ValueError(
+            "in Learn2Reg's layout it holds voxel indices, which are read only together with their image, "
+            "and not if that is tilted or uneven"
+        )
     return np.asarray(apply_affine(RAS_TO_LPS @ image.affine, indices))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import nibabel
 import numpy as np
 
 from monai_ext.errors import InputError
-from monai_ext.geometry import Grid, Scan, SpatialTransform
+from monai_ext.geometry import Scan, SpatialTransform
 from monai_ext.geometry.air import surrounding_value
 from monai_ext.io.channels import Channels
 from monai_ext.io.image_writing import write_channels
@@ -62,13 +62,6 @@ class Warping:
 
     def write(self, path: Path) -> None:
         write_channels(path, self._channels(), self.dtype, self.transform.fixed_grid, self.layout)
-
-    def on_planes(self, planes: Iterable[Grid]) -> Iterator[list[np.ndarray]]:
-        """For each grid in the fixed space that is one voxel deep, the `(I, J)` values of each channel."""
-        readers = [scan.reader(self.interpolation, fill) for scan, fill in zip(self.scans, self.fills, strict=True)]
-        for plane in planes:
-            positions = plane.positions_in(self.scans[0].grid, field=self.transform.on(plane).field)
-            yield [read(positions.clone())[..., 0] for read in readers]
 
     def _channels(self) -> list[Iterator[np.ndarray]]:
         return [self._slabs(scan, fill) for scan, fill in zip(self.scans, self.fills, strict=True)]

@@ -20,6 +20,7 @@ RTDOSE, RTSTRUCT, SEG, LABEL_MAP_SEG = (_STORAGE + end for end in ("481.2", "481
 SPATIAL_REGISTRATION, DEFORMABLE_REGISTRATION = _STORAGE + "66.1", _STORAGE + "66.3"
 STRUCTURES, REGISTRATIONS = (RTSTRUCT, SEG, LABEL_MAP_SEG), (SPATIAL_REGISTRATION, DEFORMABLE_REGISTRATION)
 SCREEN_CAPTURES = tuple(_STORAGE + end for end in ("7", "7.1", "7.2", "7.3", "7.4"))
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 _OTHER_FORMATS = (".nii", ".gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".hdr", ".raw")
 
 
@@ -34,7 +35,8 @@ def is_dicom(path: Path) -> bool:
         return False
     with decoding(path), path.open("rb") as file:
         start = file.read(132)
-    return start[128:] == b"DICM" or (start[:2] in (b"\x02\0", b"\x08\0") and start[3:4] == b"\0")
+    begins_with_a_tag = start[:2] in (b"\x02\0", b"\x08\0") and start[3:4] == b"\0"
+    return start[128:] == b"DICM" or (begins_with_a_tag and not path.with_suffix(".hdr").exists())
 
 
 def dicom_files(folder: Path, pattern: str = "**/[!.]*") -> list[Path]:
@@ -57,7 +59,11 @@ def opened(path: Path, **options: Any) -> Iterator[Any]:
     import pydicom
 
     with decoding(path, "DICOM file"), tolerant():
-        yield pydicom.dcmread(path, force=True, **options)
+        data = pydicom.dcmread(path, force=True, **options)
+        last: Any = max(data.values(), key=lambda element: element.tag)
+        if last.is_raw and last.value is not None and len(last.value) < last.length < _UNDEFINED_LENGTH:
+            raise EOFError("it is truncated")
+        yield data
 
 
 def read_start(path: Path, last_tag: int) -> Any:

@@ -68,7 +68,7 @@ def frames_of_reference(source: Any) -> tuple[str, str]:
     """The UIDs of the fixed and the moving space; empty unless `source` is a DICOM registration."""
     if (path := find_registration(source)) is None:
         return "", ""
-    with opened(path, defer_size=2**16) as data:
+    with opened(path) as data:
         return text(data, "FrameOfReferenceUID"), _frame(_sides(path, data)[1])
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from nibabel.affines import apply_affine
+from torch import Tensor
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import RAS_TO_LPS, Grid, SpatialTransform
-from monai_ext.geometry.outlines import trace_outlines
+from monai_ext.geometry.outlines import bounding_box, trace_outlines
 from monai_ext.geometry.sections import subdivision
+from monai_ext.geometry.slices import Slices
 from monai_ext.io.dicom.derived import (
     NOTICE,
     PRODUCT,
@@ -66,16 +68,12 @@ def locate_structures(labels: Warping, names: Mapping[int, LabelName]) -> Locate
 def contour_set(labels: Warping, located: Located, parent: Parent) -> Any:
     """An RTSTRUCT. Coarse pixels are subdivided, so that its outlines are as fine as on a CT."""
     slices, file = parent.series.slices, parent.series.file
-    parts = subdivision(slices.axes)
-    planes = [
-        slices.plane(index).resized((*(parts * size for size in slices.size), 1)) for index in range(len(parent.frames))
-    ]
     contours = defaultdict(list)
-    for frame, plane, layers in zip(parent.frames, planes, labels.on_planes(planes), strict=True):
-        for one, start, mask in _masks(layers, located):
-            for outline in trace_outlines(mask):
-                points = apply_affine(RAS_TO_LPS @ plane.affine, np.pad(outline + start, ((0, 0), (0, 1))))
-                contours[one].append(_contour("CLOSED_PLANAR", points, ContourImageSequence=[image_reference(frame)]))
+    for one, index, plane, mask in _cuts(labels, located, slices, subdivision(slices.axes)):
+        for outline in trace_outlines(mask):
+            points = apply_affine(RAS_TO_LPS @ plane.affine, np.pad(outline, ((0, 0), (0, 1))))
+            image = image_reference(parent.frames[index])
+            contours[one].append(_contour("CLOSED_PLANAR", points, ContourImageSequence=[image]))
     for one in located.values():
         contours[one] += _marks(one, labels.transform)
     _check_arrived(labels, located, {one for one in contours if contours[one]})
@@ -119,20 +117,19 @@ def segmentation(labels: Warping, located: Located, parent: Parent) -> Any:
     from highdicom.seg import Segmentation
 
     slices = parent.series.slices
-    planes = [slices.plane(index) for index in range(len(parent.frames))]
     numbers = {one: count for count, one in enumerate(located.values(), 1)}
     is_flat, arrived = len(labels.scans) == 1, set()
     # Memory is used only where a segment is.
     masks = np.zeros(
-        (1 if is_flat else len(numbers), len(planes), *slices.size[::-1]), np.min_scalar_type(len(numbers))
+        (1 if is_flat else len(numbers), len(parent.frames), *slices.size[::-1]), np.min_scalar_type(len(numbers))
     )
-    for index, layers in enumerate(labels.on_planes(planes)):
-        for one, (i, j), mask in _masks(layers, located):
-            box = masks[0 if is_flat else numbers[one] - 1, index].T[i : i + mask.shape[0], j : j + mask.shape[1]]
-            box[mask] = numbers[one] if is_flat else 1
-            arrived.add(one)
+    for one, index, plane, mask in _cuts(labels, located, slices, 1):
+        i, j = plane.index_map(slices.plane(index))[:2, 3].round().astype(int)
+        box = masks[0 if is_flat else numbers[one] - 1, index].T[i : i + mask.shape[0], j : j + mask.shape[1]]
+        box[mask] = numbers[one] if is_flat else 1
+        arrived.add(one)
     _check_arrived(labels, located, arrived)
-    sources, placement = _sources(parent, planes)
+    sources, placement = _sources(parent)
     data = Segmentation(
         sources,
         masks[0] if is_flat else np.moveaxis(masks, 0, -1),
@@ -150,17 +147,39 @@ def segmentation(labels: Warping, located: Located, parent: Parent) -> Any:
     return data
 
 
-def _masks(layers: Sequence[np.ndarray], located: Located) -> Iterator[tuple[Structure, tuple[int, int], np.ndarray]]:
-    """Each structure on one slice, with the first pixel of the box around it and its mask in that box."""
-    for layer, values in enumerate(layers):
-        for value in np.unique(values[values != 0]).tolist():
-            mask = values == value
-            columns, rows = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
-            yield (
-                located[layer, int(value)],
-                (columns[0], rows[0]),
-                mask[columns[0] : columns[-1] + 1, rows[0] : rows[-1] + 1],
-            )
+def _cuts(
+    labels: Warping, located: Located, slices: Slices, parts: int
+) -> Iterator[tuple[Structure, int, Grid, np.ndarray]]:
+    """Each structure on each slice that it reaches: the slice's index, a box of its plane, and the mask in that box.
+
+    Each pixel is cut into `parts` along both its axes.
+    """
+    source, readers = labels.scans[0].grid, [scan.reader(labels.interpolation, 0) for scan in labels.scans]
+    reach = 1 + 3 * np.linalg.norm(slices.axes, axis=0).max() / source.spacing
+    boxes = np.array([box for scan in labels.scans if (box := bounding_box(scan.array))]).reshape(-1, 2, 3)
+    low, high = boxes[:, 0].min(0, initial=max(source.shape)) - reach, boxes[:, 1].max(0, initial=0) + reach
+
+    def places(plane: Grid) -> Tensor:
+        return plane.positions_in(source, field=labels.transform.on(plane).field)
+
+    for index in range(len(slices.origins)):
+        positions = places(plane := slices.plane(index))
+        voxels = positions[0].movedim(0, -1).numpy()
+        if near := bounding_box(((low < voxels) & (voxels < high)).all(-1)):
+            plane = plane.box(*near)
+            plane = plane.resized((parts * plane.shape[0], parts * plane.shape[1], 1))
+            (left, top, _), (right, bottom, _) = near
+            positions = places(plane) if parts > 1 else positions[:, :, left:right, top:bottom]
+            for layer, read in enumerate(readers):
+                values = read(positions.clone())
+                for value in np.unique(values[values != 0]).tolist():
+                    start, stop = bounding_box(mask := values == value) or ((), ())
+                    yield (
+                        located[layer, int(value)],
+                        index,
+                        plane.box(start, stop),
+                        mask[*map(slice, start, stop)][..., 0],
+                    )
 
 
 def _contour(kind: str, points: np.ndarray, **more: Any) -> Any:
@@ -195,7 +214,7 @@ def _check_arrived(labels: Warping, located: Located, arrived: set[Structure]) -
         notify(f"{name}: nothing of these is left on the reference: {', '.join(lost)}")
 
 
-def _sources(parent: Parent, planes: Sequence[Grid]) -> tuple[list[Any], dict[str, Any]]:
+def _sources(parent: Parent) -> tuple[list[Any], dict[str, Any]]:
     """The headers that a SEG refers to, and highdicom's arguments for where its frames lie."""
     from highdicom import PixelMeasuresSequence, PlaneOrientationSequence, PlanePositionSequence
 

@@ -16,6 +16,7 @@ from nibabel.affines import from_matvec
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import RAS_TO_LPS, Grid
+from monai_ext.geometry.outlines import bounding_box
 from monai_ext.geometry.sections import OutlineCut, PixelCut, Sections, is_parallel
 from monai_ext.io.dicom.files import RTSTRUCT, STRUCTURES, find_object, number, numbers, opened, sop_class, text
 from monai_ext.io.dicom.frames import Frame, frames_of, group
@@ -51,10 +52,6 @@ def _with_ids(structures: list[Structure]) -> list[Structure]:
 
 
 def _from_contours(path: Path, data: Any) -> StructureSet:
-    if "RTROIObservationsSequence" not in data and len(data.get("ROIContourSequence", ())) < len(
-        data.get("StructureSetROISequence", [0])
-    ):
-        raise EOFError("it is truncated")
     drawn = defaultdict(list)
     for item in data.ROIContourSequence:
         drawn[item.ReferencedROINumber].append(item)
@@ -145,13 +142,9 @@ def _from_segments(path: Path, data: Any) -> StructureSet:
         raise InputError(f"{path}: its frames are not parallel")
     cuts = defaultdict(list)
     for frame, key, mask in _masks(data, frames):
-        if mask.any():
-            start, stop = zip(
-                *((on[0], on[-1] + 1) for on in map(np.flatnonzero, (mask.any(1), mask.any(0)))), strict=True
-            )
-            cuts[key].append(
-                PixelCut(mask[*map(slice, start, stop)].copy(), planes[frame.index].box((*start, 0), (*stop, 1)))
-            )
+        if box := bounding_box(mask):
+            plane = planes[frame.index].box([*box[0], 0], [*box[1], 1])
+            cuts[key].append(PixelCut(mask[*map(slice, *box)].copy(), plane))
     structures = []
     for segment in data.SegmentSequence:
         if key := int(segment.SegmentNumber):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from monai_ext.errors import InputError
@@ -34,7 +35,7 @@ def save_warping(
         check_choice("dicom", kind, tuple(_LABEL_OBJECTS))
     warping = prepare()
     structures, scan = warping.layout.structures, warping.scans[0]
-    with tolerant():
+    with _referring_to(parent):
         if labels:
             if any(warping.fills):
                 raise InputError("--fill has no meaning for DICOM structures")
@@ -53,6 +54,18 @@ def save_registration(path: Path, transform: SpatialTransform, fixed: Place, mov
     parent = Parent.of(fixed, path)
     if transform.vectors is not None and not transform.fixed_grid.overlaps(fixed.grid):
         raise InputError(f"{fixed.name}: it lies outside the field; is it the fixed scan?")
-    with tolerant():
+    with _referring_to(parent):
         data = registration_object(transform.on(fixed.grid), parent, moving)
     save(data, path)
+
+
+@contextmanager
+def _referring_to(parent: Parent) -> Iterator[None]:
+    """highdicom objects to a header that lacks what a new object has to copy."""
+    try:
+        with tolerant():
+            yield
+    except InputError:
+        raise
+    except (ValueError, AttributeError, KeyError) as error:
+        raise InputError(f"{parent.series.file.path}: no DICOM object can be made for this series ({error})") from error
