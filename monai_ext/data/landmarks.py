@@ -46,7 +46,8 @@ class Learn2RegPoints(NamedTuple):
 
 def _read(source: Any, scan: Scan, role: str) -> tuple[np.ndarray, list[str] | None]:
     if isinstance(source, (str, os.PathLike, Learn2RegPoints)):
-        points, names = read_named_points(_title(source, role), role, scan.grid, isinstance(source, Learn2RegPoints))
+        stored = None if scan.slices else scan.grid  # A resampled scan no longer has its file's indices.
+        points, names = read_named_points(_title(source, role), role, stored, isinstance(source, Learn2RegPoints))
     else:
         points, names = np.array(source, dtype=float), None
         if points.ndim != 2 or points.shape[1] != 3 or not np.isfinite(points).any():
