@@ -67,19 +67,24 @@ class Registration:
 
         The `options`, here and below, are `interpolation`, `fill` and `reference`; see `Displacement.warp_image`.
         """
-        return self.displacement.warp_image(self.moving if image is None else image, **options)
+        return self.displacement.warp_image(self.moving if image is None else image, **self._between(options))
 
     def warp_labels(self, labels: Any, **options: Any) -> np.ndarray:
         """Return a label map of the moving scan on the fixed grid, with its own type and ids."""
-        return self.displacement.warp_labels(labels, **options)
+        return self.displacement.warp_labels(labels, **self._between(options))
 
     def warped(self, image: Any = None, labels: bool = False, **options: Any) -> nibabel.Nifti1Image:
         """As `warp_image`, or with `labels` as `warp_labels`, together with the geometry."""
-        return self.displacement.warped(self.moving if image is None else image, labels, **options)
+        return self.displacement.warped(self.moving if image is None else image, labels, **self._between(options))
 
     def save_warped(self, path: str | Path, image: Any = None, labels: bool = False, **options: Any) -> None:
-        """Write what `warped` gives as NIfTI, NRRD or MetaImage."""
-        self.displacement.save_warped(path, self.moving if image is None else image, labels, **options)
+        """Write what `warped` gives as NIfTI, NRRD or MetaImage, or a dose or labels as DICOM."""
+        self.displacement.save_warped(path, self.moving if image is None else image, labels, **self._between(options))
+
+    def _between(self, options: dict[str, Any]) -> dict[str, Any]:
+        """With both scans, which DICOM structures and doses are checked against."""
+        reference = options.get("reference")
+        return {"scan": self.moving} | options | {"reference": self.fixed if reference is None else reference}
 
     def map_points(self, points: np.ndarray) -> np.ndarray:
         """Take `(N, 3)` points of the fixed scan to the moving scan; both are in LPS millimeters."""

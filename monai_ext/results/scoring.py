@@ -40,7 +40,8 @@ def score_registration(
         metrics["landmarks"] = score_landmarks(registration, *inputs.landmarks)
     warped = None
     if inputs.moving_label:
-        targets, sources = fixed_layers or [*filter(None, [inputs.fixed_label])], moving_layers or [inputs.moving_label]
+        targets = fixed_layers or inputs.fixed_layers or [*filter(None, [inputs.fixed_label])]
+        sources = moving_layers or inputs.moving_layers or [inputs.moving_label]
         carried = {
             one: Scan(registration.warp_labels(one, interpolation=interpolation), inputs.fixed.grid, "warped labels")
             for one in {inputs.moving_label, *sources}
