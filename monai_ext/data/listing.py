@@ -10,6 +10,7 @@ from typing import TypedDict
 from monai_ext.data.columns import PAIR_ALIASES, is_pair_header, known_columns
 from monai_ext.data.landmarks import Learn2RegPoints
 from monai_ext.errors import InputError
+from monai_ext.io.dicom.files import STRUCTURES, class_of, dicom_files, is_dicom_name
 from monai_ext.io.json_files import read_json
 from monai_ext.io.tables import read_table
 
@@ -113,12 +114,24 @@ def _from_folder(folder: Path) -> list[Entry]:
 
 
 def _beside_labels(images: Path, labels: Path) -> list[Entry]:
-    entries = _matched(images, scans_in(images), labels, scans_in(labels) if labels.is_dir() else [])
+    entries = _matched(images, scans_in(images), labels, _labels_in(labels, images) if labels.is_dir() else [])
     for entry in entries:
         patient, *rest = Path(entry["image"]).relative_to(images).parts
         if rest:
             entry["patient"] = patient
     return entries
+
+
+def _labels_in(labels: Path, images: Path) -> list[Path]:
+    """An RTSTRUCT or SEG has its image's name itself, unless its folder has that of a DICOM series."""
+    found = [path for path in scans_in(labels) if path.is_file()]
+    series = {labels / path.relative_to(images) for path in scans_in(images)}
+    for folder in (labels, *(path for path in scans_in(labels) if path.is_dir())):
+        files = [] if folder in series else dicom_files(folder, "[!.]*.[dD][cC][mM]")
+        files = [path for path in files if class_of(path) in STRUCTURES]
+        is_named = folder == labels or (images / folder.relative_to(labels)).is_dir()
+        found += files if files and is_named else [folder] * (folder != labels)
+    return found
 
 
 def _with_labels_among(folder: Path, files: list[Path]) -> list[Entry]:
@@ -135,9 +148,10 @@ def _matched(image_root: Path, images: list[Path], label_root: Path, labels: lis
             raise InputError(f"{path}: {entries[key]['image']} has the same name")
         entries[key] = Entry(image=str(path))
     for path in labels:
-        bare = _LABEL_ENDING.sub("", scan_name(path))
+        own = path.stem if is_dicom_name(path) and path.is_file() else scan_name(path)
+        bare = _LABEL_ENDING.sub("", own)
         # nnU-Net numbers the channels of its images.
-        keys = [path.parent.relative_to(label_root) / name for name in (scan_name(path), bare, f"{bare}_0000")]
+        keys = [path.parent.relative_to(label_root) / name for name in (own, bare, f"{bare}_0000")]
         entry = next((entries[key] for key in keys if key in entries), None)
         if entry is None or "label" in entry:
             raise InputError(f"{path}: " + ("its image has another label map" if entry else "no image has its name"))
