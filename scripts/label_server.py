@@ -17,10 +17,13 @@ from environment import ROOT, prepare
 # MONAI Label's declared requirements would force NumPy 1 and build SAM 2, which bundles do not need.
 _REQUIREMENTS = (
     "bcrypt cachetools dicomweb-client[gcp]==0.59.3 einops expiring_dict expiringdict fastapi girder-client httpx "
-    "jsonschema passlib psutil pydantic-settings pydicom==2.4.4 pyjwt pynetdicom==2.1.1 pynrrd python-multipart pyyaml "
+    "jsonschema passlib psutil pydantic-settings pyjwt pynrrd python-multipart pyyaml "
     "requests-toolbelt schedule scikit-image shapely timeloop uvicorn watchdog"
 )
-_WITHOUT_THEIR_REQUIREMENTS = "monailabel==0.8.5 pydicom-seg==0.4.1 torchvision==0.15.2"
+# It also needs pydicom 2, which replaces the one that highdicom asks for. The server reads and writes no DICOM objects.
+_WITHOUT_THEIR_REQUIREMENTS = (
+    "monailabel==0.8.5 pydicom==2.4.4 pynetdicom==2.1.1 pydicom-seg==0.4.1 torchvision==0.15.2"
+)
 
 
 def main() -> None:
