@@ -1,5 +1,7 @@
 import gzip
 import json
+import re
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,9 +15,11 @@ from pydicom import uid
 from monai_ext import Displacement, InputError
 from monai_ext.data import PairInputs
 from monai_ext.data.label_layers import LabelLayers
+from monai_ext.data.listing import list_scans
 from monai_ext.geometry import RAS_TO_LPS, Grid, Scan
 from monai_ext.geometry.outlines import fill_outlines, trace_outlines
 from monai_ext.io import read_grid, read_labels, read_scan
+from monai_ext.results import Registration
 from monai_ext.training.subjects import SubjectDataset
 from tests.helpers import DATA, needs_data, random_grid, rigid, smooth_noise
 from tests.io.dicom_files import (
@@ -169,6 +173,29 @@ def test_register_matches_structures_by_name_and_writes_no_patient_field(phantom
         assert not any(secret.encode() in content for secret in ("Zyxwv", ids["FrameOfReferenceUID"]))
 
 
+def test_a_data_set_pairs_structure_files_and_folders_with_their_images(case, tmp_path):
+    for name in ("images/a", "images/b", "images/c/1"):
+        shutil.copytree(case.moving, tmp_path / name)
+    labels = [tmp_path / "labels" / name for name in ("a.dcm", "b/RS.dcm", "c/1_seg.dcm")]
+    for path in labels:
+        path.parent.mkdir(exist_ok=True)
+        shutil.copy(case.rs, path)
+    assert [entry["label"] for entry in list_scans(tmp_path)] == list(
+        map(str, [labels[0], labels[1].parent, labels[2]])
+    )
+
+
+def test_a_registration_knows_its_series(case, tmp_path):
+    fixed, moving = read_scan(case.fixed), read_scan(case.moving)
+    registration = Registration(fixed, moving, Displacement.read(case.field), None)
+    registration.save_warped(tmp_path / "out.dcm", case.rs, labels=True)
+    assert pydicom.dcmread(tmp_path / "out.dcm").PatientID == case.fixed_ids["PatientID"]
+    with pytest.raises(InputError, match="drawn on another scan"):
+        registration.warp_labels(tmp_path / "out.dcm")
+    with pytest.raises(InputError, match="another patient id"):
+        registration.warp_image(case.rd)
+
+
 def test_training_knows_structures_by_name(phantom, save, tmp_path):
     image, both = save("scan.nii", phantom.fixed), drawn(phantom.fixed.grid, range(10, 16))
     files = [write_contours(tmp_path / f"{step}.dcm", dict(list(both.items())[::step]), **visit()) for step in (1, -1)]
@@ -294,10 +321,15 @@ def test_each_object_is_new_and_the_fixed_patients_alone(case, written):
 
 
 @needs("dciodvfy")
-def test_each_object_conforms(written):
-    for path in written.values():
+def test_each_object_conforms(case, written, tmp_path):
+    # dciodvfy crashes on any file with 32-bit pixels.
+    dose = write_dose(tmp_path / "16.dcm", GRID, np.ones(SHAPE), np.uint16, **case.fixed_ids)
+    Displacement.read(case.field).save_warped(tmp_path / "rd.dcm", dose, reference=case.fixed)
+    for path in (written | {"rd": tmp_path / "rd.dcm"}).values():
         report = run("dciodvfy", path)
-        assert "Error" not in report and pydicom.dcmread(path).SOPClassUID.keyword[:6] in report, report
+        assert "Error" not in report and re.search(
+            r"^(RTDose|RTStructureSet|Segmentation|\w*Registration)$", report, re.M
+        ), report
 
 
 @needs("plastimatch")
