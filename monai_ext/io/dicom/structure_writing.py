@@ -116,6 +116,8 @@ def segmentation(labels: Warping, located: Located, parent: Parent) -> Any:
     """A binary SEG with the series' own pixels."""
     from highdicom.seg import Segmentation
 
+    if parent.series.is_dose:
+        raise InputError(f"{parent.series.file.path}: a SEG has to refer to a scan, and this is a dose")
     slices = parent.series.slices
     numbers = {one: count for count, one in enumerate(located.values(), 1)}
     is_flat, arrived = len(labels.scans) == 1, set()
