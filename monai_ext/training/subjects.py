@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -127,15 +128,19 @@ class _ReadSubject(Transform):
         return Subject(data, volume, masked, *_read_organs(data["label"], scan, self.spacing))
 
 
-def _read_organs(path: str | None, scan: Scan, spacing: float) -> tuple[Scan, dict[int, np.ndarray]]:
+def read_label_map(path: str | None, scan: Any) -> tuple[Scan, dict[int, int] | None]:
+    """A scan's labels and, for named structures, the id that each has throughout the data set."""
     structures = LabelLayers.read(path, scan=scan) if find_object(path, STRUCTURES) else None
-    labels = structures.flattened() if structures else read_labels(path)
+    return (structures.flattened(), structures.ids_by_name()) if structures else (read_labels(path), None)
+
+
+def _read_organs(path: str | None, scan: Scan, spacing: float) -> tuple[Scan, dict[int, np.ndarray]]:
+    labels, by_name = read_label_map(path, scan)
     _check_same_extent(labels, scan)
     grid = labels.grid.resized(labels.grid.shape_at(spacing / 2))
     values = labels.resampled(grid, nearest=True)
-    if structures:  # Each file numbers its structures in its own way.
+    if by_name:  # Each file numbers its structures in its own way.
         found, inverse = np.unique(values, return_inverse=True)
-        by_name = structures.ids_by_name()
         values = np.array([by_name.get(key, 0) for key in found.tolist()])[inverse].reshape(values.shape)
     ids = np.setdiff1d(values, 0)
     if not len(ids):
