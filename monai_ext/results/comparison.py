@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from monai_ext.data import PairInputs
-from monai_ext.geometry import Scan, Volume
-from monai_ext.metrics import deformation_metrics
+from monai_ext.geometry import Volume
 from monai_ext.results.registration import Registration
-from monai_ext.results.scoring import score_labels, score_landmarks, score_similarity
+from monai_ext.results.scoring import as_row, score_registration, score_similarity
 from monai_ext.results.warped_pair import WarpedPair
 
 UNREGISTERED = "unregistered"
@@ -135,14 +134,11 @@ class Comparison:
 
 def before_and_after(result: Registration, inputs: PairInputs, volumes: Sequence[Volume]) -> tuple[Scores, Scores]:
     """Each bundle scales the images in its own way, so likeness is scored on `volumes`, which are the same for all."""
-    groups = [score_similarity(WarpedPair.through(result.displacement, *volumes))]
-    if inputs.landmarks:
-        groups.append(score_landmarks(result, *inputs.landmarks))
-    if inputs.fixed_label and inputs.moving_label:
-        warped = Scan(result.warp_labels(inputs.moving_label), inputs.fixed.grid, "warped labels")
-        groups.append(score_labels(inputs.fixed_label, inputs.moving_label, warped))
+    likeness = score_similarity(WarpedPair.through(result.displacement, *volumes))
+    metrics, _ = score_registration(replace(result, close_up=None), inputs)  # Close-ups only refine volumes.
+    row = as_row(metrics | {"similarity": likeness})
     before, after = (
-        {name: group[stage][name] for group in groups for name in MEASURES if group[stage].get(name) is not None}
-        for stage in ("before", "after")
+        {name: row[name + suffix] for name in (*MEASURES, FOLDED) if row.get(name + suffix) is not None}
+        for suffix in ("_before", "")
     )
-    return before, after | {FOLDED: deformation_metrics(result.determinant())[FOLDED]}
+    return before, after

@@ -11,11 +11,14 @@ import numpy as np
 from monai_ext.data.listing import Entry
 from monai_ext.geometry import Grid
 from monai_ext.geometry.air import surrounding_value
-from monai_ext.io import read_grid, read_labels, read_scan
+from monai_ext.io import read_grid, read_scan
 from monai_ext.metrics.regions import label_regions
 from monai_ext.training.split import group_by_subject, kind_of_pairs
+from monai_ext.training.subjects import read_label_map
 
 _SAMPLES, _SAMPLED_SCANS = 20_000, 16
+_FIRST_NAMED_ID = 2**32
+"""See `LabelLayers.ids_by_name`."""
 
 
 class _Labeled(NamedTuple):
@@ -73,7 +76,8 @@ class Survey:
         values = []
         for entry in self.labeled[:: 1 + len(self.labeled) // _SAMPLED_SCANS]:
             scan = read_scan(entry["image"])
-            values.append(_some(scan.array[read_labels(entry["label"]).resampled(scan.grid, nearest=True) != 0]))
+            labels, _ = read_label_map(entry["label"], scan)
+            values.append(_some(scan.array[labels.resampled(scan.grid, nearest=True) != 0]))
         return np.concatenate(values)
 
     def summary(self) -> dict[str, Any]:
@@ -85,7 +89,8 @@ class Survey:
             "validation_scans": len(self.validation),
             "validation_subjects": self._subjects_among(self.validation),
             "pairs": self.pairs,
-            "label_ids": self.label_ids,
+            "label_ids": [label for label in self.label_ids if label < _FIRST_NAMED_ID],
+            "named_structures": sum(label >= _FIRST_NAMED_ID for label in self.label_ids),
             "hounsfield_units": self.is_ct,
             "median_spacing_mm": np.median(self.spacings, axis=0).round(2).tolist(),
             "median_extent_mm": self.extent.round().tolist(),
@@ -95,7 +100,9 @@ class Survey:
         """The `summary` in words."""
         facts = self.summary()
         spacing, extent = (" x ".join(f"{size:g}" for size in facts[f"median_{n}_mm"]) for n in ("spacing", "extent"))
-        labels = f"{len(self.labeled)} of the training scans have labels, with the ids {_spans(self.label_ids)}."
+        kinds = [f"the ids {_spans(facts['label_ids'])}"] if facts["label_ids"] else []
+        kinds += [f"{facts['named_structures']} named structures"] if facts["named_structures"] else []
+        labels = f"{len(self.labeled)} of the training scans have labels, with {' and '.join(kinds)}."
         overlap = ", which also train" if len(self.entries) < len(self.training) + len(self.validation) else ""
         return [
             f"Training has {len(self.training)} scans of {facts['training_subjects']} subjects, "
@@ -114,11 +121,12 @@ class Survey:
     def _labels(self) -> list[_Labeled]:
         found = []
         for entry in self.labeled:
-            labels = read_labels(entry["label"])
+            labels, by_name = read_label_map(entry["label"], entry["image"])
             if regions := label_regions(labels.array):  # `SubjectDataset` refuses an empty map.
                 spans = np.array([[(span.start, span.stop) for span in one.box] for one in regions.values()])
                 box = labels.grid.box(spans[..., 0].min(0), spans[..., 1].max(0)).canonical()
-                found.append(_Labeled([int(label) for label in regions], box.spacing * box.shape))
+                ids = [by_name[label] if by_name else label for label in regions]
+                found.append(_Labeled(ids, box.spacing * box.shape))
         return found
 
 

@@ -21,6 +21,7 @@ from monai_ext.geometry.outlines import fill_outlines, trace_outlines
 from monai_ext.io import read_grid, read_labels, read_scan
 from monai_ext.results import Registration
 from monai_ext.training.subjects import SubjectDataset
+from monai_ext.training.survey import Survey
 from tests.helpers import DATA, needs_data, random_grid, rigid, smooth_noise
 from tests.io.dicom_files import (
     circle,
@@ -200,6 +201,8 @@ def test_training_knows_structures_by_name(phantom, save, tmp_path):
     image, both = save("scan.nii", phantom.fixed), drawn(phantom.fixed.grid, range(10, 16))
     files = [write_contours(tmp_path / f"{step}.dcm", dict(list(both.items())[::step]), **visit()) for step in (1, -1)]
     first, second = SubjectDataset([{"image": image, "label": str(one), "mask": str(one)} for one in files], 2).subjects
+    survey = Survey([first.entry, second.entry], [])
+    assert survey.label_ids == sorted(first.organs) and "with 2 named structures" in survey.sentences()[2]
     assert len(first.organs) == 2 and first.organs.keys() == second.organs.keys()
     assert all(np.array_equal(points, second.organs[key]) for key, points in first.organs.items())
 
