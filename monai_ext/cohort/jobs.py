@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from monai_ext.cohort.records import digest
+from monai_ext.batch import folder_names
 from monai_ext.data.columns import PAIR_ALIASES, is_pair_header, known_columns
 from monai_ext.data.listing import list_scans, scan_name
 from monai_ext.errors import InputError
@@ -52,16 +51,13 @@ def jobs_with_atlas(
 
 
 def in_own_folders(jobs: list[RegistrationJob], folder: Path, taken: Sequence[str]) -> list[RegistrationJob]:
-    """A name becomes one safe folder. Equal names are told apart by their files, so reordering rows changes nothing."""
-    names = [re.sub(r"[^\w.+ -]", "_", str(job.output_dir)).strip(". ")[:80] or "pair" for job in jobs]
-    counts = Counter(name.casefold() for name in (*names, *taken))
-    placed = {}
-    for job, name in zip(jobs, names, strict=True):
-        if counts[name.casefold()] > 1:
-            choices = (str(getattr(job, key)) for key in COLUMNS if key not in FILES)
-            name += "_" + digest([*map(os.path.abspath, job.files().values()), *choices])[:8]
-        placed[name] = replace(job, output_dir=folder / name)
-    return list(placed.values())
+    """Equal names are told apart by their files, and a row that is repeated counts once."""
+    identities = (
+        [*map(os.path.abspath, job.files().values()), *(getattr(job, key) for key in COLUMNS if key not in FILES)]
+        for job in jobs
+    )
+    names = folder_names((str(job.output_dir) for job in jobs), identities, taken)
+    return list({name: replace(job, output_dir=folder / name) for job, name in zip(jobs, names, strict=True)}.values())
 
 
 def _whole(cell: str) -> int | str:

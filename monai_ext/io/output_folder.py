@@ -29,10 +29,11 @@ class OutputFolder:
         path: the folder, which need not exist.
         kind: results of different kinds can share a folder.
         names: every file that such a result can have. The last arrives last, so a folder that has it is whole.
+        signed: whether such a result is recognized without its list; see `signatures`.
     """
 
-    def __init__(self, path: str | Path, kind: str, names: Sequence[str]) -> None:
-        self.path, self.names = Path(path), names
+    def __init__(self, path: str | Path, kind: str, names: Sequence[str], signed: bool = True) -> None:
+        self.path, self.names, self.signed = Path(path), names, signed
         self.books = self.path / BOOKS
         self._list, self._next_list, self._new, self._old = (
             self.books / f"{kind}.{part}" for part in ("json", "next.json", "new", "old")
@@ -49,8 +50,12 @@ class OutputFolder:
         """The files here that the product wrote, and that nobody has changed since."""
         lists = [_read_list(path).get("files", {}) for path in (self._list, self._next_list)]
         if not any(lists):
-            return [name for name in self.names if has_signature(self.path / name)]
+            return [name for name in self.names if self.signed and has_signature(self.path / name)]
         return [name for files in lists for name, stamp in files.items() if _is_unchanged(self.path / name, stamp)]
+
+    def is_intact(self) -> bool:
+        """Whether nobody has changed a file of the result."""
+        return _read_list(self._list).get("files", {}).keys() <= set(self.own_files())
 
     def check(self, writing: Iterable[str]) -> None:
         """Refuse if something of the user's is where one of these files would go."""
@@ -62,6 +67,11 @@ class OutputFolder:
                 f"{', '.join(str(self.path / name) for name in foreign)}: in the way of the result, and not as "
                 "monai_ext wrote it; move it, or choose another --output_dir"
             )
+
+    def check_outside(self, scans: Path) -> None:
+        """Refuse to lie within a folder that is searched for scans."""
+        if self.path.resolve().is_relative_to(scans.resolve()):
+            raise InputError(f"{self.path}: the results would be taken for scans; choose a folder outside {scans}")
 
     @contextmanager
     def claimed(self, writing: Collection[str], team: str = "solo", member: int = 0) -> Iterator[None]:
