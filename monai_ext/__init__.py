@@ -10,6 +10,7 @@ from monai_ext.errors import InputError
 from monai_ext.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from monai_ext.apps.follow_up import follow_up
     from monai_ext.cohort import register_cohort
     from monai_ext.evaluation import evaluate
     from monai_ext.io import Displacement
@@ -24,6 +25,7 @@ __all__ = [
     "Registrar",
     "Registration",
     "evaluate",
+    "follow_up",
     "register",
     "register_cohort",
     "train",
@@ -33,6 +35,7 @@ _HOMES = {
     "Registrar": "registrar",
     "Registration": "results",
     "evaluate": "evaluation",
+    "follow_up": "apps.follow_up",
     "register": "job",
     "register_cohort": "cohort",
     "train": "training",

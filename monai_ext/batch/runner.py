@@ -39,12 +39,17 @@ class Batch:
         self._team, self._failures = "", dict[str, str]()
 
     @contextmanager
-    def claimed(self, tasks: Sequence[Task]) -> Iterator[None]:
-        """Refuse if the user's files are in the way. Then keep out all but the processes with these first `tasks`."""
+    def claimed(self, tasks: Sequence[Task], later: Sequence[OutputFolder] = ()) -> Iterator[None]:
+        """Keep out all but the processes with these first `tasks`.
+
+        Refuse beforehand if the user's files are in their way, or in that of steps that will fill the `later` folders.
+        """
         inputs = {path for task in tasks for path in task.files.values()}
         for name in self.folder.names:
             check_not_input(self.folder.path / name, self.records.source, *inputs)
         self._missing(tasks[self.rank :: self.processes])
+        for folder in later:
+            folder.check(folder.names)
         plan = ((self.records.recipe(task), task.folder.path, task.files) for task in tasks)
         self._team = digest([self.processes, *plan])[:16]
         with self.folder.claimed(self.folder.names, self._team, self.rank):

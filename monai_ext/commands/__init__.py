@@ -15,7 +15,9 @@ from fire.parser import DefaultParseValue
 
 from monai_ext.errors import InputError, exit_in_one_line
 
-_COMMANDS = "register cohort warp_image warp_labels warp_points invert compose export copy_bundle install_label"
+_COMMANDS = (
+    "register cohort follow_up warp_image warp_labels warp_points invert compose export copy_bundle install_label"
+)
 
 
 def main() -> None:

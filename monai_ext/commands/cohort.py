@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from monai_ext.commands.flags import with_flags
-from monai_ext.errors import InputError
+from monai_ext.commands.many import print_verdicts
 from monai_ext.options import COLUMNS
 
 
@@ -33,8 +31,4 @@ def cohort(
     from monai_ext.cohort import INDEX, TABLE, register_cohort
 
     rows = register_cohort(source, output_dir, atlas, atlas_label, to_atlas, **options)
-    counts, folder = Counter(row["verdict"] for row in rows), Path(output_dir)
-    print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()) + f"; look at {folder / INDEX}")
-    # torchrun would stop the other processes as soon as one failed.
-    if counts["failed"] and not (counts["pending"] and "RANK" in os.environ):
-        raise InputError(f"{counts['failed']} of {len(rows)} pairs failed; {folder / TABLE} has the causes")
+    print_verdicts(rows, "pairs", Path(output_dir, INDEX), Path(output_dir, TABLE))

@@ -1,0 +1,1 @@
+"""Following lesions over visits."""

@@ -1,0 +1,132 @@
+"""Carrying outlined lesions to another visit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy import ndimage
+
+from monai_ext.geometry import RAS_TO_LPS, Grid, Scan
+from monai_ext.metrics.regions import label_regions
+from monai_ext.results import Registration
+from monai_ext.results.volume_change import Body, close_ups, mean_growth, volume_changes
+
+_LEAST_SEEN, _MOST_POINTS = 0.95, 2000
+_LEAST_FIELD_VOXELS = 10
+"""Across a lesion. A whole scan's field misses much of the change of a smaller one."""
+_CLEAR_CONTRAST, _FADED = 0.8, 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    """One label at one visit: its `outline`, a mask on a small box, and the reasons not to trust its figures."""
+
+    outline: Scan | None
+    volume_ml: float | None
+    doubts: list[str] = field(default_factory=list)
+
+
+def outlined(labels: Scan) -> dict[int, Lesion]:
+    """The lesions of a label map, by their ids."""
+    lesions = {}
+    for label, region in label_regions(labels.array).items():
+        start = np.array([span.start for span in region.box]) - 1
+        mask = np.pad(region.mask, 1)
+        outline = Scan(mask, labels.grid.box(start, start + mask.shape), labels.name)
+        lesions[label] = Lesion(outline, region.size * _voxel_mm3(labels.grid) / 1000)
+    return lesions
+
+
+def carried(registration: Registration, labels: Scan, wanted: set[int]) -> dict[int, Lesion]:
+    """The `wanted` of the moving scan's `labels`, as they are in the fixed scan."""
+    fixed = registration.fixed
+    warped = Scan(registration.warp_labels(labels), fixed.grid, fixed.name)
+    arrived, changes = outlined(warped), volume_changes(labels, warped, registration.determinant(), {})
+    lesions = {}
+    for label, before in outlined(labels).items():
+        if label in wanted:
+            percent = changes[str(label)]["change_percent"]
+            coarse = arrived[label].outline if label in arrived else None
+            lesions[label] = _carried(registration, before, coarse, None if percent is None else 1 + percent / 100)
+    return lesions
+
+
+def places(outline: Scan) -> np.ndarray:
+    """Return the `(N, 3)` centers of an outline's voxels, in LPS millimeters."""
+    return np.asarray(apply_affine(RAS_TO_LPS @ outline.grid.affine, np.argwhere(outline.array)))
+
+
+def values_at(scan: Scan, points: np.ndarray) -> np.ndarray:
+    """Return `(N,)`: the voxels nearest to `(N, 3)` points in LPS millimeters; NaN outside the scan.
+
+    Interpolating would mix the surroundings into a small lesion.
+    """
+    index = np.floor(apply_affine(np.linalg.inv(RAS_TO_LPS @ scan.grid.affine), points) + 0.5).astype(int)
+    inside = ((index >= 0) & (index < scan.grid.shape)).all(1)
+    values = np.full(len(points), np.nan)
+    values[inside] = scan.array[*index[inside].T]
+    return values
+
+
+def _carried(registration: Registration, before: Lesion, outline: Scan | None, growth: float | None) -> Lesion:
+    """`outline` and `growth` are the whole scan's field's, on which a close-up improves."""
+    assert before.outline and before.volume_ml and registration.evidence
+    points = places(before.outline)
+    reached = registration.displacement.unmap_points(points[:: 1 + len(points) // _MOST_POINTS])
+    seen = float(np.isfinite(values_at(registration.fixed, reached)).mean())
+    doubts = [f"Only {100 * seen:.0f} % of the lesion lies within this visit's scan."] if seen < _LEAST_SEEN else []
+    if seen and (bodies := close_ups(registration, before.outline).get(1)):
+        growth, outline = mean_growth(bodies), _joined([_outline(one, registration.fixed.grid) for one in bodies])
+    elif seen and np.cbrt(6000 / np.pi * before.volume_ml) < _LEAST_FIELD_VOXELS * registration.evidence.voxel_mm:
+        cause = "it has a long or a scattered shape" if registration.close_up else "the scans differ in contrast"
+        doubts.append(f"The change may be larger: the lesion is small, and got no close-up because {cause}.")
+    if not seen or outline is None or growth is None:
+        return Lesion(None, None, doubts or ["The lesion is smaller than this visit's voxels."])
+    earlier = _contrast(registration.moving, before.outline)
+    if earlier > _CLEAR_CONTRAST and _contrast(registration.fixed, outline) < _FADED * earlier:
+        doubts.append("The lesion no longer stands out from its surroundings; it may have gone.")
+    return Lesion(outline, before.volume_ml * max(growth, 0), doubts)
+
+
+def _outline(body: Body, grid: Grid) -> Scan:
+    """A body on a box of the fixed `grid`: the voxels that come from deepest within it, as many as its volume needs."""
+    low, high = body.to_fixed.fixed_grid.moved(body.to_fixed.matrix).bounds_in(grid)
+    box = grid.box(np.floor(low).astype(int), np.ceil(high).astype(int) + 1)
+    own, margin = body.outline.grid, 2 + max(body.outline.grid.shape) // 2
+    mask = np.pad(body.outline.array, margin)
+    outside, inside = (ndimage.distance_transform_edt(part, own.spacing) for part in (~mask, mask))
+    centers = apply_affine(RAS_TO_LPS @ box.affine, np.indices(box.shape).reshape(3, -1).T)
+    sources = apply_affine(np.linalg.inv(RAS_TO_LPS @ own.affine), body.to_fixed.unmap_points(centers)) + margin
+    heights = ndimage.map_coordinates(outside - inside, sources.T, order=1, cval=np.inf)
+    count = round(body.growth() * mask.sum() * _voxel_mm3(own) / _voxel_mm3(grid))
+    chosen = np.zeros(len(heights), bool)
+    chosen[np.argsort(heights)[: max(1, count)]] = True
+    return Scan(chosen.reshape(box.shape), box, body.outline.name)
+
+
+def _joined(parts: list[Scan]) -> Scan | None:
+    """Masks on boxes of one grid, as one."""
+    first = parts[0].grid
+    voxels = np.concatenate([np.argwhere(one.array) + one.grid.index_map(first)[:3, 3].round() for one in parts])
+    start = voxels.min(0).astype(int) - 1
+    grid = first.box(start, voxels.max(0).astype(int) + 2)
+    mask = np.zeros(grid.shape, bool)
+    mask[*(voxels.astype(int) - start).T] = True
+    return Scan(mask, grid, parts[0].name)
+
+
+def _contrast(scan: Scan, outline: Scan) -> float:
+    """Between an outline's voxels and those that touch it, over the deviation of both: 0 to about 2."""
+    rim = Scan(ndimage.binary_dilation(outline.array) & ~outline.array, outline.grid, outline.name)
+    inside, around = (
+        values[np.isfinite(values)] for values in (values_at(scan, places(one)) for one in (outline, rim))
+    )
+    if not len(inside) or not len(around):
+        return 0.0
+    return float(abs(inside.mean() - around.mean()) / (np.concatenate([inside, around]).std() + 1e-12))
+
+
+def _voxel_mm3(grid: Grid) -> float:
+    return float(abs(np.linalg.det(grid.affine)))
