@@ -30,9 +30,9 @@ class Body:
         """Its volume in the fixed scan over that in the moving one."""
         excess = jacobian_determinant(self.to_fixed.field)[0, 0].numpy() - 1
         # Blur spreads the growth across the outline, so a rim counts toward it.
-        return 1 + _WITH_RIM * float(excess[self._inside(_WITH_RIM)].mean())
+        return 1 + _WITH_RIM * float(excess[self.inside(_WITH_RIM)].mean())
 
-    def _inside(self, size: float) -> np.ndarray:
+    def inside(self, size: float) -> np.ndarray:
         """The outline on the close-up's grid without its steps, with `size` times its volume."""
         grid, own = self.to_fixed.fixed_grid, self.outline.grid
         padded = ndimage.gaussian_filter(np.pad(self.outline.array, 3).astype(np.float32), 0.7)
