@@ -8,14 +8,16 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
+from monai_ext.apps.lesions.growth import fitted_growth, signed_distances
 from monai_ext.geometry import RAS_TO_LPS, Grid, Scan
 from monai_ext.metrics.regions import label_regions
 from monai_ext.results import Registration
-from monai_ext.results.volume_change import Body, close_ups, mean_growth, volume_changes
+from monai_ext.results.volume_change import Body, close_ups, volume_changes
 
 _LEAST_SEEN, _MOST_POINTS = 0.95, 2000
 _LEAST_FIELD_VOXELS = 10
 """Across a lesion. A whole scan's field misses much of the change of a smaller one."""
+_LEAST_SLICES, _MOST_DISAGREEMENT, _LEAST_SURE = 1.8, 1.7, 0.8
 _CLEAR_CONTRAST, _FADED = 0.8, 0.4
 
 
@@ -78,7 +80,8 @@ def _carried(registration: Registration, before: Lesion, outline: Scan | None, g
     seen = float(np.isfinite(values_at(registration.fixed, reached)).mean())
     doubts = [f"Only {100 * seen:.0f} % of the lesion lies within this visit's scan."] if seen < _LEAST_SEEN else []
     if seen and (bodies := close_ups(registration, before.outline).get(1)):
-        growth, outline = mean_growth(bodies), _joined([_outline(one, registration.fixed.grid) for one in bodies])
+        growth, outline, own = _closely(registration, bodies)
+        doubts += own
     elif seen and np.cbrt(6000 / np.pi * before.volume_ml) < _LEAST_FIELD_VOXELS * registration.evidence.voxel_mm:
         cause = "it has a long or a scattered shape" if registration.close_up else "the scans differ in contrast"
         doubts.append(f"The change may be larger: the lesion is small, and got no close-up because {cause}.")
@@ -90,23 +93,38 @@ def _carried(registration: Registration, before: Lesion, outline: Scan | None, g
     return Lesion(outline, before.volume_ml * max(growth, 0), doubts)
 
 
-def _outline(body: Body, grid: Grid) -> Scan:
+def _closely(registration: Registration, bodies: list[Body]) -> tuple[float, Scan, list[str]]:
+    """Return the bodies' joint growth, their outline in the fixed scan, and any doubt."""
+    grid = registration.fixed.grid
+    thickness = max(grid.spacing.max(), registration.moving.grid.spacing.max())
+    sizes = np.array([body.outline.array.sum() * _voxel_mm3(body.outline.grid) for body in bodies])
+    is_resolved = np.cbrt(6 / np.pi * sizes) >= _LEAST_SLICES * thickness
+    free = np.array([body.growth() for body in bodies])
+    fitted = np.array([fitted_growth(body, registration.moving, registration.fixed) for body in bodies])
+    agree = (free / _MOST_DISAGREEMENT < fitted) & (fitted < free * _MOST_DISAGREEMENT)
+    volumes, doubts = sizes * np.where(is_resolved & agree, fitted, free), []
+    if np.average(is_resolved, weights=sizes) < _LEAST_SURE:
+        doubts.append(f"The lesion is too small for its change to be measured in slices of {thickness:.1f} mm.")
+    elif np.average(agree, weights=sizes) < _LEAST_SURE:
+        doubts.append("Two ways of measuring the lesion's change disagree.")
+    outline = _joined([_outline(body, volume, grid) for body, volume in zip(bodies, volumes, strict=True)])
+    return float(volumes.sum() / sizes.sum()), outline, doubts
+
+
+def _outline(body: Body, volume_mm3: float, grid: Grid) -> Scan:
     """A body on a box of the fixed `grid`: the voxels that come from deepest within it, as many as its volume needs."""
-    low, high = body.to_fixed.fixed_grid.moved(body.to_fixed.matrix).bounds_in(grid)
+    close_up = body.to_fixed.fixed_grid
+    low, high = close_up.moved(body.to_fixed.matrix).bounds_in(grid)
     box = grid.box(np.floor(low).astype(int), np.ceil(high).astype(int) + 1)
-    own, margin = body.outline.grid, 2 + max(body.outline.grid.shape) // 2
-    mask = np.pad(body.outline.array, margin)
-    outside, inside = (ndimage.distance_transform_edt(part, own.spacing) for part in (~mask, mask))
-    centers = apply_affine(RAS_TO_LPS @ box.affine, np.indices(box.shape).reshape(3, -1).T)
-    sources = apply_affine(np.linalg.inv(RAS_TO_LPS @ own.affine), body.to_fixed.unmap_points(centers)) + margin
-    heights = ndimage.map_coordinates(outside - inside, sources.T, order=1, cval=np.inf)
-    count = round(body.growth() * mask.sum() * _voxel_mm3(own) / _voxel_mm3(grid))
-    chosen = np.zeros(len(heights), bool)
-    chosen[np.argsort(heights)[: max(1, count)]] = True
+    sources = body.to_fixed.unmap_points(places(Scan(np.ones(box.shape, bool), box, "")))
+    voxels = apply_affine(np.linalg.inv(RAS_TO_LPS @ close_up.affine), sources)
+    distances = ndimage.map_coordinates(signed_distances(body).numpy(), voxels.T, order=1, mode="nearest")
+    chosen = np.zeros(len(distances), bool)
+    chosen[np.argsort(distances)[: max(1, round(volume_mm3 / _voxel_mm3(grid)))]] = True
     return Scan(chosen.reshape(box.shape), box, body.outline.name)
 
 
-def _joined(parts: list[Scan]) -> Scan | None:
+def _joined(parts: list[Scan]) -> Scan:
     """Masks on boxes of one grid, as one."""
     first = parts[0].grid
     voxels = np.concatenate([np.argwhere(one.array) + one.grid.index_map(first)[:3, 3].round() for one in parts])

@@ -80,11 +80,13 @@ def measure(registrar: Registrar, visit: Visit, origins: Mapping[Visit, set[int]
 
 
 def _geometry(lesion: Lesion) -> dict[str, Any]:
-    """The center is in RAS millimeters: the voxel nearest to the centroid, which a scattered lesion may not contain."""
+    """The center is in RAS millimeters: the centroid or, if a scattered lesion lacks that, its nearest voxel."""
     if lesion.outline is None:
         return {"volume_ml": None}
     points = places(lesion.outline) @ RAS_TO_LPS[:3, :3]
-    center = points[np.linalg.norm(points - points.mean(0), axis=1).argmin()]
+    center = points.mean(0)
+    if values_at(lesion.outline, center[None] @ RAS_TO_LPS[:3, :3])[0] != 1:
+        center = points[np.linalg.norm(points - center, axis=1).argmin()]
     reach = float(np.linalg.norm(points - center, axis=1).max())
     return {"volume_ml": lesion.volume_ml, "center": center.tolist(), "reach_mm": reach}
 
