@@ -11,6 +11,9 @@ from monai_ext.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from monai_ext.apps.follow_up import follow_up
+    from monai_ext.apps.motion_correct import motion_correct
+    from monai_ext.apps.segment import segment
+    from monai_ext.apps.template import template
     from monai_ext.cohort import register_cohort
     from monai_ext.evaluation import evaluate
     from monai_ext.io import Displacement
@@ -26,8 +29,11 @@ __all__ = [
     "Registration",
     "evaluate",
     "follow_up",
+    "motion_correct",
     "register",
     "register_cohort",
+    "segment",
+    "template",
     "train",
 ]
 _HOMES = {
@@ -36,8 +42,11 @@ _HOMES = {
     "Registration": "results",
     "evaluate": "evaluation",
     "follow_up": "apps.follow_up",
+    "motion_correct": "apps.motion_correct",
     "register": "job",
     "register_cohort": "cohort",
+    "segment": "apps.segment",
+    "template": "apps.template",
     "train": "training",
 }
 

@@ -46,7 +46,7 @@ def follow_up(visits: str | Path, output_dir: str | Path, **options: Any) -> lis
             write_table(scratch / TABLE, (row for own in rows for row in own))
             write_patient_index(scratch / INDEX, rows, links, TABLE)
 
-        batch.conclude(write, [*found.values(), *pages], [*maps, *(repr(own) for own in rows)])
+        batch.conclude(write, [*found.values(), *pages], [*maps, *(repr(own) for own in rows)], {})
     for page in pages:
         if page.error:
             raise InputError(f"{page.step.name} is missing, though {TABLE} is whole: {page.error}")

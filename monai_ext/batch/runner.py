@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -90,9 +90,15 @@ class Batch:
         with taking_turns(self.folder.books), self.folder.replacing(notes) as scratch:
             yield scratch
 
-    def conclude(self, write: Callable[[Path], None], after: Sequence[Outcome], options: Sequence[str] = ()) -> None:
+    def conclude(
+        self,
+        write: Callable[[Path], None],
+        after: Sequence[Outcome],
+        options: Sequence[str],
+        inputs: Mapping[str, Path],
+    ) -> None:
         """`write` the command's own files into a scratch folder, unless they are up to date; see `Step`."""
-        step = Step("", self.folder, write, {}, after, options)
+        step = Step("", self.folder, write, inputs, after, options)
         with self._turn(step):
             if not self.records.is_done(step):
                 with self.replacing(self.records.notes(step)) as scratch:

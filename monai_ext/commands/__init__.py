@@ -16,7 +16,8 @@ from fire.parser import DefaultParseValue
 from monai_ext.errors import InputError, exit_in_one_line
 
 _COMMANDS = (
-    "register cohort follow_up warp_image warp_labels warp_points invert compose export copy_bundle install_label"
+    "register cohort follow_up segment template motion_correct "
+    "warp_image warp_labels warp_points invert compose export copy_bundle install_label"
 )
 
 

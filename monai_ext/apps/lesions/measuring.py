@@ -11,6 +11,7 @@ import numpy as np
 from monai_ext.apps.lesions.carrying import Lesion, carried, outlined, places, values_at
 from monai_ext.apps.lesions.table import Visit
 from monai_ext.apps.pairs import reported
+from monai_ext.apps.votes import label_type
 from monai_ext.batch import folder_names
 from monai_ext.data import PairInputs
 from monai_ext.errors import InputError
@@ -112,7 +113,7 @@ def _statistics(name: str, values: np.ndarray) -> tuple[dict[str, float], list[s
 
 def _painted(outlines: Mapping[int, Scan], grid: Grid) -> np.ndarray:
     """One label map on `grid`."""
-    labels = np.zeros(grid.shape, np.result_type(*map(np.min_scalar_type, (0, *outlines))), order="F")
+    labels = np.zeros(grid.shape, label_type(outlines), order="F")
     whole = Scan(labels, grid, "")
     for label, outline in outlines.items():
         part = whole.around(outline.grid)
