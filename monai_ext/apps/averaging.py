@@ -37,7 +37,7 @@ class Average:
         if labels:
             # A voxel weighs as much as the tissue that it stands for, so the shares add up to the mean volume.
             weights = torch.from_numpy(determinant_map(transform.field).clip(0) * has_data)
-            self._votes.add(self.grid.joined(transform.pull(labels, nearest=True), labels.array.dtype), weights)
+            self._votes.add(self.grid.joined(transform.pull(labels, "nearest"), labels.array.dtype), weights)
 
     def image(self, least: int, outside: float | None = None) -> np.ndarray:
         """Where fewer than `least` scans have data, it holds `outside` or else its lowest value."""

@@ -74,7 +74,7 @@ class _Pair:
         return self.metrics() is not None
 
     def run(self, notes: dict[str, Any]) -> None:
-        self.job.run(self.registrar.pipeline, notes)
+        self.job.run(self.registrar.pipeline, notes, index=f"../{INDEX}")
 
     def metrics(self) -> dict[str, Any] | None:
         """Those of the result in the folder, if there is one."""

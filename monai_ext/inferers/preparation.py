@@ -4,21 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from monai_ext.errors import InputError
-from monai_ext.fields import resize
+from monai_ext.fields import resize, smooth
+from monai_ext.fields.correlation import ramp
 from monai_ext.fields.gaps import fill_gaps
 from monai_ext.geometry import Scan, Volume
+from monai_ext.geometry.air import surrounding_value
 
 _MAX_VOXELS = 8_000_000
 _BELOW_AIR = -1500
 """CT scanners pad their round field of view with one value, such as -2048 or -3024."""
 _SAMPLES = 100_000
 _LEAST_FILL = 0.02
+_STRUCTURE_SHARE = 0.05, 0.15
+
+
+class CTWindow(NamedTuple):
+    """A window that applies only to scans in Hounsfield units. Others are scaled by their percentiles."""
+
+    low: float
+    high: float
 
 
 def prepare_volume(
@@ -33,6 +44,8 @@ def prepare_volume(
     """
     usable = _usable_voxels(scan, mask)
     stored = scan.array
+    if isinstance(window, CTWindow) and surrounding_value(scan.array) == 0:
+        window = None
     if window is not None:
         scan = clip_to_window(scan, window)
     box = _content_box(scan.array, usable)
@@ -48,6 +61,14 @@ def prepare_volume(
     fill = _constant_fill(stored[box], usable)
     fill = None if fill is None else resize(fill, shape).to(device).contiguous()
     return Volume(image if usable.all() else fill_gaps(image, weight), weight, grid.resized(shape), fill=fill)
+
+
+def without_noise(volume: Volume) -> Volume:
+    """Mask regions of nothing but noise, as an ADC map has in air. A blur leaves little of their variance."""
+    sharp, blurred = (
+        smooth(image.square(), 3.0) - smooth(image, 3.0).square() for image in (volume.image, smooth(volume.image, 1.0))
+    )
+    return replace(volume, mask=volume.mask * ramp((blurred + 1e-5) / (sharp + 1e-5), *_STRUCTURE_SHARE))
 
 
 def clip_to_window(scan: Scan, window: Sequence[float]) -> Scan:
