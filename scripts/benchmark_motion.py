@@ -9,11 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from benchmark_follow_up import random_motion, read_at, voxel_places
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
 import monai_ext
+from monai_ext.fields import resize
 from monai_ext.geometry import RAS_TO_LPS, Scan
 from monai_ext.io import read_scan, read_volumes
 from monai_ext.io.nifti import write_nifti
@@ -37,6 +39,7 @@ def uptake(root: Path, number: int) -> list[Scan]:
 
 SERIES: dict[str, Callable[[Path], list[Scan]]] = {
     "diffusion": diffusion,
+    "brain": lambda data: uptake(data / "brain", 0),
     "prostate": lambda data: uptake(data / "prostate/scans", 4),
     "abdomen_mr": lambda data: uptake(data / "abdomen_mr/scans", 0),
     "abdomen_ct": lambda data: uptake(data / "abdomen_ct/aligned", 0),
@@ -44,25 +47,35 @@ SERIES: dict[str, Callable[[Path], list[Scan]]] = {
 }
 
 
-def recovered(scans: list[Scan], motions: list[np.ndarray], deformable: bool) -> Iterator[np.ndarray]:
-    """For each volume but the first, the `(N, 3)` errors throughout the body, in RAS millimeters."""
-    rng, first = np.random.default_rng(1), scans[0]
+def acquired(scans: list[Scan], motions: list[np.ndarray]) -> list[Scan]:
+    """Each scan after its motion, with noise. Voxels under 1.2 mm are averaged to 2.5 x 2.5 x 4 mm after the motion."""
+    rng, first = np.random.default_rng(1), scans[0].grid
     # The series is cut from the middle of the scans, so that real tissue moves in from beyond its edge.
-    margin = np.minimum(np.ceil(6 / first.grid.spacing), np.array(first.grid.shape) // 6).astype(int)
-    grid = first.grid.box(margin, first.grid.shape - margin)
-    places = voxel_places(grid)
-    volumes = [read_at(one, apply_affine(np.linalg.inv(m), places), 3) for one, m in zip(scans, motions, strict=True)]
-    points = places[volumes[0] > volumes[0].mean()][::7]
-    noisy = [abs(one + rng.normal(0, 0.03 * one.mean(), one.shape)) for one in volumes]
+    margin = np.minimum(np.ceil(6 / first.spacing), np.array(first.shape) // 6).astype(int)
+    grid = fine = first.box(margin, first.shape - margin)
+    if fine.spacing.max() < 1.2:
+        grid = fine.resized(np.round(fine.shape * fine.spacing / [2.5, 2.5, 4]).astype(int).tolist())
+    volumes = []
+    for scan, motion in zip(scans, motions, strict=True):
+        values = read_at(scan, apply_affine(np.linalg.inv(motion), voxel_places(fine)), 3 if grid is fine else 1)
+        values = resize(torch.from_numpy(values), grid.shape).numpy()
+        volumes.append(Scan(abs(values + rng.normal(0, 0.03 * values.mean(), grid.shape)), grid, scan.name))
+    return volumes
+
+
+def recovered(volumes: list[Scan], motions: list[np.ndarray], deformable: bool) -> Iterator[float]:
+    """For each volume but the first, the mean error throughout the body, in millimeters."""
+    first = volumes[0]
+    points = voxel_places(first.grid)[first.array > first.array.mean()][::7]
     with tempfile.TemporaryDirectory() as scratch:
-        write_nifti(Path(scratch, "series.nii"), noisy, "f4", grid, [len(noisy)])
+        write_nifti(Path(scratch, "series.nii"), (one.array for one in volumes), "f4", first.grid, [len(volumes)])
         rows = monai_ext.motion_correct(Path(scratch, "series.nii"), Path(scratch, "out"), deformable=deformable)
         for row, motion in list(zip(rows, motions, strict=True))[1:]:
             if not row["used"]:
                 print(f"Volume {row['volume']} is {row['verdict']}: {row['note']}")
             file = Path(scratch, f"out/volumes/{row['volume']}", "displacement.nii.gz" if deformable else "affine.tfm")
             found = monai_ext.Displacement.read(file).map_points(apply_affine(RAS_TO_LPS, points))
-            yield apply_affine(np.linalg.inv(motion) @ RAS_TO_LPS, found) - points
+            yield np.linalg.norm(apply_affine(np.linalg.inv(motion) @ RAS_TO_LPS, found) - points, axis=1).mean()
 
 
 def main() -> None:
@@ -74,10 +87,9 @@ def main() -> None:
     for name in options.series:
         scans, rng = SERIES[name](options.data), np.random.default_rng(0)
         motions = [np.eye(4), *(random_motion(rng, scans[0].grid.center, 1.5, 2) for _ in scans[1:])]
-        errors = [np.linalg.norm(one, axis=1).mean() for one in recovered(scans, motions, options.deformable)]
-        print(
-            f"{name}, voxels of {scans[0].grid.spacing.round(1)} mm: mean errors {np.round(errors, 2)} mm", flush=True
-        )
+        volumes = acquired(scans, motions)
+        errors = np.round(list(recovered(volumes, motions, options.deformable)), 2)
+        print(f"{name}, voxels of {volumes[0].grid.spacing.round(1)} mm: mean errors {errors} mm", flush=True)
 
 
 if __name__ == "__main__":

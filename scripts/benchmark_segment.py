@@ -42,15 +42,15 @@ def main() -> None:
     parser.add_argument("--cohort", default="abdomen_ct")
     parser.add_argument("--form", choices=["scans", "aligned"], default="scans")
     parser.add_argument("--targets", type=int, help="at most this many")
+    parser.add_argument("--keep", type=Path, help="a folder for the results")
     options = parser.parse_args()
-    split, root = (
-        json.loads((options.data / options.cohort / "split.json").read_text()),
-        options.data / options.cohort / options.form,
-    )
+    root = options.data / options.cohort / options.form
+    split = json.loads((root.parent / "split.json").read_text())
     scores = []
     for name in split["validation"][: options.targets]:
         with tempfile.TemporaryDirectory() as scratch:
-            out, atlases = Path(scratch, "out"), write_list(Path(scratch, "atlases.csv"), root, split["training"][:10])
+            out = Path(options.keep or scratch, name)
+            atlases = write_list(Path(scratch, "atlases.csv"), root, split["training"][:10])
             rows = monai_ext.segment(root / f"images/{name}.nii.gz", atlases, out)
             truth = read_scan(root / f"labels/{name}.nii.gz").array
             fused, confidence = (read_scan(out / f"{kind}.nii.gz").array for kind in ("labels", "confidence"))

@@ -8,20 +8,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from monai_ext.apps.lesions.measuring import LABELS, map_files, measure, reports
+from monai_ext.apps.lesions.measuring import INDEX, LABELS, map_files, measure, read_visit, reports
 from monai_ext.apps.lesions.table import Visit, read_visits
 from monai_ext.apps.lesions.views import cut_tiles
 from monai_ext.apps.pairs import bundle_options
 from monai_ext.batch import Batch, Outcome, Step, folder_names
 from monai_ext.errors import InputError
-from monai_ext.io import read_labels
 from monai_ext.io.output_folder import OutputFolder
 from monai_ext.io.tables import write_table
 from monai_ext.metrics.regions import label_regions
 from monai_ext.registrar import Registrar
+from monai_ext.terminal import progress_bar
 from monai_ext.visualize.lesion_pages import PatientPage, write_patient_index
 
-OUTPUTS = INDEX, TABLE = "index.html", "lesions.csv"
+TABLE = "lesions.csv"
+OUTPUTS = INDEX, TABLE
 
 
 def follow_up(visits: str | Path, output_dir: str | Path, **options: Any) -> list[dict[str, Any]]:
@@ -32,7 +33,7 @@ def follow_up(visits: str | Path, output_dir: str | Path, **options: Any) -> lis
     folders = folder_names(table, ([name] for name in table), OUTPUTS)
     patients = [
         _Patient(name, own, maps, batch.folder.path / folder, batch.registrar)
-        for (name, own), folder in zip(table.items(), folders, strict=True)
+        for (name, own), folder in progress_bar("Reading", True, list(zip(table.items(), folders, strict=True)))
     ]
     steps = [step for patient in patients for step in patient.steps]
     with batch.claimed(steps, later=[patient.page for patient in patients]):
@@ -61,25 +62,28 @@ class _Patient:
         self.page = Step.at(folder, INDEX)
         self.steps: list[Step] = []
         self.lesions: list[list[int]] = []
+        self.names: dict[int, str] = {}
         origins: dict[Visit, set[int]] = {}
         known: set[int] = set()
         names = folder_names((visit.name for visit in visits), ([visit.name] for visit in visits), self.page.names)
         for visit, own in zip(visits, names, strict=True):
             self.steps.append(self._step(visit, dict(origins), folder / own))
-            if (new := _lesion_ids(visit) - known) or not origins:
+            given = _given_lesions(visit)
+            self.names = {label: name for label, name in given.items() if name} | self.names
+            if (new := given.keys() - known) or not origins:
                 origins[visit], known = new, known | new
             self.lesions.append(sorted(known))
 
     def _step(self, visit: Visit, origins: dict[Visit, set[int]], folder: Path) -> Step:
-        files = {"fixed": visit.image, "label": visit.label} | {f"map {key}": path for key, path in visit.maps.items()}
-        for number, origin in enumerate(origins):
-            files |= {f"moving{number or ''}": origin.image, f"label of moving{number or ''}": origin.label}
-        return Step(
-            f"{self.name}, visit {visit.name}",
-            Step.at(folder, LABELS, *map_files(visit).values(), *reports(origins)),
-            partial(measure, self.registrar, visit, origins),
-            {role: path for role, path in files.items() if path},
-        )
+        files, options = {f"map {name}": path for name, path in visit.maps.items()}, []
+        for role, one in (("fixed", visit), *((f"moving{n or ''}", origin) for n, origin in enumerate(origins))):
+            files[role] = one.image
+            if one.label:
+                files[f"label of {role}"] = one.label.path
+                options += [f"{role} {flag}" for flag in one.label.flags()]
+        title = f"{self.name}, visit {visit.name}"
+        outputs = Step.at(folder, LABELS, *map_files(visit).values(), *reports(origins))
+        return Step(title, outputs, partial(measure, self.registrar, visit, origins, title), files, options=options)
 
     def page_step(self, outcomes: Sequence[Outcome]) -> Step:
         rows = list(self.rows(outcomes))
@@ -105,7 +109,7 @@ class _Patient:
             for label in ids or [None]:
                 lesion = outcome.result.get("lesions", {}).get(str(label), {})
                 volume, before = lesion.get("volume_ml"), first.get(str(label), {}).get("volume_ml")
-                error = outcome.error or (None if lesion else f"{self.visits[0].label}: it outlines no lesion")
+                error = outcome.error or (None if lesion else outcomes[0].error or "The label map outlines no lesion.")
                 notes = [] if label in self.lesions[0] else ["The lesion was not outlined at the first visit."]
                 yield {
                     "patient": self.name,
@@ -114,14 +118,18 @@ class _Patient:
                     "volume_ml": volume,
                     "change_percent": 100 * (volume / before - 1) if before and volume is not None else None,
                     **{column: lesion.get(column) for column in statistics},
+                    "name": self.names.get(label or 0),
                     "outline": lesion.get("outline"),
                     "verdict": "failed" if error else "doubtful" if lesion["doubts"] else "plausible",
                     "note": error or " ".join(lesion["doubts"] + lesion["notes"] + notes),
                 }
 
 
-def _lesion_ids(visit: Visit) -> set[int]:
+def _given_lesions(visit: Visit) -> dict[int, str | None]:
+    """The ids that a visit outlines, with any names."""
     with suppress(InputError):  # The visit then fails, with the cause.
         if visit.label:
-            return set(label_regions(read_labels(visit.label).array))
-    return set()
+            labels = read_visit(visit)[1]
+            ids = (label for layer in labels.layers for label in label_regions(layer.array))
+            return {label: labels.names[label].name if label in labels.names else None for label in ids}
+    return {}

@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from monai_ext.apps.gradients import find_gradients, write_gradients
 from monai_ext.apps.pairs import bundle_options, judged, verdict_row
+from monai_ext.apps.rigid_fit import RigidFit
 from monai_ext.batch import Batch, Outcome, Step
 from monai_ext.errors import InputError
 from monai_ext.geometry import RAS_TO_LPS, Scan, SpatialTransform
@@ -24,6 +25,7 @@ from monai_ext.io.output_folder import OutputFolder
 from monai_ext.io.tables import write_table
 from monai_ext.io.transform_files import write_transform
 from monai_ext.job import AFFINE, DISPLACEMENT, REPORT
+from monai_ext.options import check_values
 from monai_ext.registrar import Registrar
 from monai_ext.terminal import progress_bar
 
@@ -40,11 +42,15 @@ def motion_correct(
     reference_volume: int = 1,
     mask: str | Path | None = None,
     series: int | None = None,
+    interpolation: str = "linear",
+    fill: float | None = None,
     keep_doubtful: bool = False,
     **options: Any,
 ) -> list[dict[str, Any]]:
     """Do what `monai-ext motion_correct` does, with its options, and return the rows of `motion.csv`."""
     bundle = bundle_options("motion_correct", output_dir, options)
+    resampling: dict[str, Any] = {"interpolation": interpolation, "fill": fill}
+    check_values(**resampling)
     source, folder = Path(source), OutputFolder(output_dir, "motion_correct", OUTPUTS, signed=False)
     folder.check_outside(source)
     volumes = read_volumes(source, series)
@@ -75,16 +81,15 @@ def motion_correct(
         ]
 
         def write(scratch: Path) -> None:
-            pieces = _corrected(scans, applied)
+            pieces = _corrected(scans, applied, resampling)
             write_nifti(scratch / CORRECTED, pieces, "f4", reference.grid, [len(scans)], seconds=volumes.seconds)
             write_table(scratch / TABLE, rows)
             if gradients is not None:
                 matrices = [np.array(one.result["matrix"]) if one else np.eye(4) for one in applied]
                 write_gradients(scratch / GRADIENTS, gradients, matrices, reference.grid)
 
-        batch.conclude(
-            write, outcomes, [repr(rows), repr(None if gradients is None else gradients.tolist())], {"series": source}
-        )
+        directions = None if gradients is None else gradients.tolist()
+        batch.conclude(write, outcomes, [repr(rows), repr(directions), repr(resampling)], {"series": source})
     return rows
 
 
@@ -108,7 +113,10 @@ def _align(
         transform, verdict = Displacement(None, scan.grid), {}
     else:
         registration = registrar(reference, scan, region, stop_after=None if deformable else "rigid")
-        transform, verdict = registration.displacement, judged(registration, folder)
+        # Within one series, a header that was overruled is a sign of a wrong match.
+        transform, verdict = registration.displacement, judged(registration, folder, notes_are_doubts=True)
+        if not deformable:
+            transform = Displacement(None, reference.grid, RigidFit()(*registration.volumes, transform.matrix))
     center = reference.grid.center
     rigid = nearest_rigid(transform.matrix, center)
     write_transform(folder / AFFINE, SpatialTransform(matrix=transform.matrix))
@@ -121,12 +129,12 @@ def _align(
     return verdict | dict(zip(_FIGURES, figures.tolist(), strict=True)) | {"matrix": transform.matrix.tolist()}
 
 
-def _corrected(scans: Sequence[Scan], applied: Sequence[Outcome | None]) -> Iterator[np.ndarray]:
+def _corrected(scans: Sequence[Scan], applied: Sequence[Outcome | None], how: dict[str, Any]) -> Iterator[np.ndarray]:
     """A volume without a transform stays as it is."""
     for scan, outcome in progress_bar("Writing", True, list(zip(scans, applied, strict=True))):
         if outcome is None or not outcome.result["max_mm"]:
             yield scan.array
         elif (outcome.path / DISPLACEMENT).exists():
-            yield Displacement.read(outcome.path / DISPLACEMENT).warp_image(scan)
+            yield Displacement.read(outcome.path / DISPLACEMENT).warp_image(scan, **how)
         else:
-            yield Displacement(None, scan.grid, np.array(outcome.result["matrix"])).warp_image(scan)
+            yield Displacement(None, scan.grid, np.array(outcome.result["matrix"])).warp_image(scan, **how)

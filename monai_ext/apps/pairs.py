@@ -7,12 +7,12 @@ from typing import Any
 
 from monai_ext.batch import Outcome
 from monai_ext.data import PairInputs
+from monai_ext.data.label_layers import LabelLayers
 from monai_ext.errors import InputError
-from monai_ext.geometry import Scan
 from monai_ext.job import REPORT
 from monai_ext.options import BundleOptions, check_values, split_options
 from monai_ext.results import Registration, score_registration
-from monai_ext.visualize import write_report
+from monai_ext.visualize import Heading, write_report
 
 
 def bundle_options(job: str, output_dir: str | Path, options: dict[str, Any]) -> BundleOptions:
@@ -24,15 +24,20 @@ def bundle_options(job: str, output_dir: str | Path, options: dict[str, Any]) ->
     return bundle
 
 
-def reported(registration: Registration, report: Path, moving_label: Scan | None = None) -> dict[str, Any]:
-    """Write a pair's report, and return its `doubts` and `notes`."""
+def reported(
+    registration: Registration, report: Path, labels: LabelLayers | None = None, heading: Heading | None = None
+) -> dict[str, Any]:
+    """Write a pair's report, and return its `doubts` and `notes`. The `labels` are the moving scan's."""
     metrics, _ = score_registration(registration, PairInputs(registration.fixed, registration.moving))
-    write_report(report, registration, metrics, None, moving_label)
+    labels = labels or LabelLayers([], {})
+    write_report(report, registration, metrics, None, labels.layers, names=labels.names, heading=heading)
     return {"doubts": metrics["doubts"], "notes": metrics["notes"]}
 
 
-def judged(registration: Registration, folder: Path) -> dict[str, Any]:
+def judged(registration: Registration, folder: Path, notes_are_doubts: bool = False) -> dict[str, Any]:
     """As `reported`, for one of many pairs: only a doubtful one gets a report."""
+    if notes_are_doubts and registration.notes():
+        return {"doubts": reported(registration, folder / REPORT)["doubts"] + registration.notes(), "notes": []}
     if registration.doubts():
         return reported(registration, folder / REPORT)
     return {"doubts": [], "notes": registration.notes()}

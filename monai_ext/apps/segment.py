@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from monai_ext.apps.fusion import LabelFusion, WarpedAtlas
+from monai_ext.apps.label_files import NAMES
 from monai_ext.apps.pairs import bundle_options, judged, usable, verdict_row
 from monai_ext.apps.subjects import Subject, list_subjects, warped_data
 from monai_ext.batch import Batch, Outcome, Step
@@ -25,7 +26,8 @@ from monai_ext.job import REPORT, WARPED, WARPED_LABEL
 from monai_ext.registrar import Registrar
 from monai_ext.terminal import notify, progress_bar
 
-OUTPUTS = CONFIDENCE, TABLE, LABELS = "confidence.nii.gz", "atlases.csv", "labels.nii.gz"
+CONFIDENCE, TABLE, LABELS = "confidence.nii.gz", "atlases.csv", "labels.nii.gz"
+OUTPUTS = NAMES, CONFIDENCE, TABLE, LABELS
 _MARGIN_VOXELS = 4
 
 
@@ -44,7 +46,8 @@ def segment(
     target, folder = Path(target), OutputFolder(output_dir, "segment", OUTPUTS, signed=False)
     scan = cache(partial(read_scan, target, "target", series, volume, "--"))
     scan()
-    subjects = _atlases(Path(atlases), target, folder)
+    listed, names = list_subjects(Path(atlases), folder)
+    subjects = _atlases(listed, Path(atlases), target)
     batch = Batch(Path(atlases), folder, bundle)
     steps = [
         Step(
@@ -52,9 +55,10 @@ def segment(
             Step.at(folder.path / "atlases" / one.name, WARPED, WARPED_LABEL, REPORT),
             partial(_warp, batch.registrar, scan, one),
             {"target": target, **one.files},
-            options=[f"series {series}", f"volume {volume}"],
+            options=[f"series {series}", f"volume {volume}", *one.label_file.flags()],
         )
         for one in subjects
+        if one.label_file
     ]
     with batch.claimed(steps):
         outcomes = batch.finish(steps, "Registering")
@@ -64,13 +68,13 @@ def segment(
         def write(scratch: Path) -> None:
             _fuse(scan(), kept, batch.registrar.pipeline.device, scratch)
             write_table(scratch / TABLE, rows)
+            names.write(scratch)
 
-        batch.conclude(write, outcomes, [repr(rows)], {"target": target})
+        batch.conclude(write, outcomes, [repr(rows), repr(names.names)], {"target": target})
     return rows
 
 
-def _atlases(source: Path, target: Path, folder: OutputFolder) -> list[Subject]:
-    subjects = list_subjects(source, folder)
+def _atlases(subjects: list[Subject], source: Path, target: Path) -> list[Subject]:
     others = [one for one in subjects if not one.files["image"].samefile(target)]
     if len(others) < len(subjects):
         notify(f"{target}: it is one of the atlases, and is left out of them")
@@ -83,11 +87,12 @@ def _atlases(source: Path, target: Path, folder: OutputFolder) -> list[Subject]:
 
 
 def _warp(registrar: Registrar, target: Callable[[], Scan], atlas: Subject, folder: Path) -> dict[str, Any]:
-    scan, labels, mask = atlas.read()
+    scan = read_scan(atlas.files["image"])
+    labels = atlas.labels(scan)
     assert labels
     if not labels.array.any():
         raise InputError(f"{labels.name}: it holds no label")
-    registration = registrar(target(), scan, None, mask)
+    registration = registrar(target(), scan, None, atlas.files.get("mask"))
     assert registration.evidence
     grid, warped = registration.fixed.grid, registration.warp_labels(labels)
     write_image(folder / WARPED, warped_data(scan, registration.displacement), grid)

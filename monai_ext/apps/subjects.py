@@ -7,37 +7,37 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_ext.apps.label_files import LabelFile, SharedNames
 from monai_ext.batch import folder_names
-from monai_ext.data import PairInputs
 from monai_ext.data.listing import list_scans, scan_name
 from monai_ext.geometry import Scan, SpatialTransform
 from monai_ext.inferers import prepare_volume
-from monai_ext.io import read_scan
 from monai_ext.io.output_folder import OutputFolder
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A `name` that is safe for a folder, and the `files` of its `image` and of any `label` and `mask`."""
+    """A `name` that is safe for a folder, the `files` of its `image` and of any `label` and `mask`, and its labels."""
 
     name: str
     files: dict[str, Path]
+    label_file: LabelFile | None
 
-    def read(self) -> tuple[Scan, Scan | None, Scan | None]:
-        scan = read_scan(self.files["image"])
-        given = PairInputs.read(scan, scan, self.files.get("label"), fixed_mask=self.files.get("mask"))
-        return scan, given.fixed_label, given.fixed_mask
+    def labels(self, scan: Scan) -> Scan | None:
+        """Where segments overlap, the smaller one shows."""
+        return self.label_file.read(scan).flattened() if self.label_file else None
 
 
-def list_subjects(source: Path, output: OutputFolder) -> list[Subject]:
+def list_subjects(source: Path, output: OutputFolder) -> tuple[list[Subject], SharedNames]:
     """In any layout that `list_scans` takes."""
     output.check_outside(source)
     entries = list_scans(source)
     names = ("_".join(filter(None, (entry.get("patient"), scan_name(entry["image"])))) for entry in entries)
-    return [
-        Subject(name, {role: Path(str(path)) for role in ("image", "label", "mask") if (path := entry.get(role))})
-        for name, entry in zip(folder_names(names, ([entry["image"]] for entry in entries)), entries, strict=True)
-    ]
+    subjects, shared = [], SharedNames()
+    for name, entry in zip(folder_names(names, ([entry["image"]] for entry in entries)), entries, strict=True):
+        files = {role: Path(str(path)) for role in ("image", "label", "mask") if (path := entry.get(role))}
+        subjects.append(Subject(name, files, shared.add(files["label"]) if "label" in files else None))
+    return subjects, shared
 
 
 def warped_data(scan: Scan, transform: SpatialTransform) -> np.ndarray:

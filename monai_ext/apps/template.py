@@ -12,6 +12,7 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from monai_ext.apps.averaging import Average, brightness
+from monai_ext.apps.label_files import NAMES, SharedNames
 from monai_ext.apps.mean_shape import MeanShape, continued
 from monai_ext.apps.pairs import bundle_options, judged, usable, verdict_row
 from monai_ext.apps.subjects import Subject, list_subjects
@@ -26,7 +27,8 @@ from monai_ext.io.tables import write_table
 from monai_ext.job import DISPLACEMENT, REPORT
 from monai_ext.terminal import progress_bar
 
-OUTPUTS = LABELS, TABLE, TEMPLATE = "template_label.nii.gz", "scans.csv", "template.nii.gz"
+LABELS, TABLE, TEMPLATE = "template_label.nii.gz", "scans.csv", "template.nii.gz"
+OUTPUTS = NAMES, LABELS, TABLE, TEMPLATE
 _EARLY_VOXELS, _MOST_VOXELS = 1_000_000, 8_000_000
 _STARTS = ("1", "1b", "1c")
 
@@ -39,10 +41,10 @@ def template(
     if type(rounds) is not int or rounds < 1:
         raise InputError(f"--rounds must be a whole number, 1 or more, got {rounds!r}")
     folder = OutputFolder(output_dir, "template", OUTPUTS, signed=False)
-    subjects = list_subjects(Path(scans), folder)
+    subjects, names = list_subjects(Path(scans), folder)
     if len(subjects) < 2:
         raise InputError(f"{scans}: a template needs two scans or more")
-    run = _Run(Batch(Path(scans), folder, bundle), subjects, rounds, keep_doubtful)
+    run = _Run(Batch(Path(scans), folder, bundle), subjects, names, rounds, keep_doubtful)
     starts = run.starts()
     with run.batch.claimed(starts[0], later=[run.folder_of(one) for one in subjects]):
         outcomes = run.first_round(starts)
@@ -56,6 +58,7 @@ def template(
 class _Run:
     batch: Batch
     subjects: list[Subject]
+    names: SharedNames
     rounds: int
     keep_doubtful: bool
 
@@ -125,6 +128,7 @@ class _Run:
             if (labels := average.labels()).any():
                 write_image(scratch / LABELS, labels, average.grid)
             write_table(scratch / TABLE, rows)
+            self.names.write(scratch)
 
         folder, options = self.batch.folder.path / "rounds/shape", [f"keep_doubtful {self.keep_doubtful}"]
         shape = self.batch.require(Step("The shape", Step.at(folder, DISPLACEMENT), write_shape, {}, outcomes, options))
@@ -141,8 +145,9 @@ class _Run:
         return rows
 
     def _register(self, reference: Path, subject: Subject, voxels: int, folder: Path) -> dict[str, Any]:
-        scan, _, mask = subject.read()
-        registration = self.batch.registrar(read_scan(reference), scan, None, mask)
+        scan = read_scan(subject.files["image"])
+        subject.labels(scan)  # A faulty label map fails its scan now, and not the template at the end.
+        registration = self.batch.registrar(reference, scan, None, subject.files.get("mask"))
         transform, grid = registration.displacement, registration.fixed.grid
         if np.prod(grid.shape) > voxels:
             transform = transform.on(grid.resized(grid.shape_at(np.cbrt(grid.volume / voxels))))
@@ -171,8 +176,8 @@ class _Run:
         gains = np.ones(len(kept)) if None in levels else np.median(levels) / np.array(levels)
         average = Average(shape.fixed_grid)
         for (subject, outcome), gain in progress_bar("Averaging", True, list(zip(kept, gains, strict=True))):
-            scan, labels, _ = subject.read()
-            average.add(_through(shape, outcome), scan, float(gain), labels if with_labels else None)
+            scan = read_scan(subject.files["image"])
+            average.add(_through(shape, outcome), scan, float(gain), subject.labels(scan) if with_labels else None)
         return average, max(1, len(kept) // 3)
 
     def _files(self, role: str) -> dict[str, Path]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from monai_ext.commands.flags import with_help
 from monai_ext.commands.many import print_doubts, print_verdicts, with_bundle_flags
 
 
 @with_bundle_flags
+@with_help(interpolation="interpolation", fill="fill")
 def motion_correct(
     source: str,
     *,
@@ -17,6 +19,8 @@ def motion_correct(
     reference_volume: int = 1,
     mask: str | None = None,
     series: int | None = None,
+    interpolation: str = "linear",
+    fill: float | None = None,
     keep_doubtful: bool = False,
     **options: Any,
 ) -> None:
@@ -33,6 +37,7 @@ def motion_correct(
     from monai_ext.apps import motion_correct as job
 
     options |= {"deformable": deformable, "reference_volume": reference_volume, "mask": mask, "series": series}
-    rows = job.motion_correct(source, output_dir, keep_doubtful=keep_doubtful, **options)
+    options |= {"interpolation": interpolation, "fill": fill, "keep_doubtful": keep_doubtful}
+    rows = job.motion_correct(source, output_dir, **options)
     print_doubts(rows, "volume", "was not moved")
     print_verdicts(rows, "volumes", Path(output_dir, job.CORRECTED), Path(output_dir, job.TABLE))

@@ -62,10 +62,10 @@ class PatientPage:
             for row in rows
         ]
         titles = ["Visit", "Volume, ml", "Change", *columns.values(), "Outline", "Verdict", "Note"]
-        heading = "No lesion" if rows[0]["label"] is None else f"Lesion {rows[0]['label']}"
+        heading = "No lesion" if rows[0]["label"] is None else f"Lesion {_lesion(rows[0])}"
         return (
             f"<section><h2>{heading}</h2><div class='curves'>{''.join(curves)}</div>"
-            f"<div class='wide'>{self._views(rows)}</div><div class='wide'>{table(titles, cells)}</div></section>"
+            f"<div class='wide'>{self._views(rows)}</div>{table(titles, cells, 'cards')}</section>"
         )
 
     def _views(self, rows: Sequence[Row]) -> str:
@@ -98,20 +98,20 @@ def write_patient_index(path: Path, patients: Sequence[Sequence[Row]], links: Se
             cells.append(
                 [
                     _link(first["patient"], link),
-                    "" if first["label"] is None else text(first["label"]),
+                    _lesion(first),
                     text(f"{len(own)}: {first['visit']} to {last['visit']}" if len(own) > 1 else f"1: {last['visit']}"),
                     _figure(first["volume_ml"]),
                     _figure(last["volume_ml"]),
-                    _percent(last["change_percent"]),
+                    "" if last["change_percent"] is None else str(round(last["change_percent"])),
                     _verdict(_worst(own)),
                     text(next(notes, "")),
                 ]
             )
-    titles = ["Patient", "Lesion", "Visits", "First, ml", "Latest, ml", "Change", "Verdict", "Note"]
+    titles = ["Patient", "Lesion", "Visits", "First, ml", "Latest, ml", "Change, %", "Verdict", "Note"]
     body = (
         f"<h1>Follow-up of {len(patients)} patient{'s' * (len(patients) > 1)}</h1>"
         f"{_summary([row for rows in patients for row in rows])}<p>{_link(csv, csv)} has every visit.</p>"
-        f"<div class='wide'>{table(titles, cells)}</div>"
+        f"{table(titles, cells, 'cards sortable')}<script>{asset('sorting.js')}</script>"
     )
     _write(path, "Follow-up", body)
 
@@ -129,6 +129,10 @@ def _by_label(rows: Sequence[Row]) -> list[list[Row]]:
 
 def _key(row: Row) -> tuple[str, str]:
     return str(row["label"]), row["visit"]
+
+
+def _lesion(row: Row) -> str:
+    return text(": ".join(str(row[key]) for key in ("label", "name") if row[key] is not None))
 
 
 def _worst(rows: Sequence[Row]) -> str:
@@ -149,7 +153,7 @@ def _caption(row: Row) -> str:
 
 
 def _verdict(verdict: str) -> str:
-    return f"<span class='{verdict}'>{verdict}</span>"
+    return f"<span class='badge {verdict}'>{verdict}</span>"
 
 
 def _link(words: str, target: str | None) -> str:

@@ -100,7 +100,7 @@ def test_a_failed_visit_is_listed_and_a_rerun_changes_nothing(study, command):
 
 def test_fading_is_not_shrinking_and_a_vanished_lesion_is_doubted(registrar):
     first, outline = visit(1)
-    [faded], [gone] = (carried(registrar(visit(1, d)[0], first), outline, {300}).values() for d in (0.4, 0))
+    [faded], [gone] = (carried(registrar(visit(1, d)[0], first), [outline], {300}).values() for d in (0.4, 0))
     assert faded.volume_ml == pytest.approx(np.count_nonzero(outline.array) * 1.5**3 / 1000, rel=0.08)
     assert not faded.doubts and "it may have gone" in gone.doubts[-1]
 

@@ -64,7 +64,7 @@ def test_a_spreadsheets_table_reads_as_a_clean_one(tmp_path):
     lines = "My study;;;;", "Patient ID;Visit;Image;Label;Map ADC", "p;10;c.nii;NA;", ";;;;", "p ;2;b.nii;l.nii;m.nii"
     (tmp_path / "t.csv").write_text("\r\n".join(lines), "utf-8-sig")
     patients, maps = read_visits(tmp_path / "t.csv")
-    assert maps == ["ADC"] and [(one.name, one.label, one.maps) for one in patients["p"]] == [
+    assert maps == ["ADC"] and [(one.name, one.label and one.label.path, one.maps) for one in patients["p"]] == [
         ("2", tmp_path / "l.nii", {"ADC": tmp_path / "m.nii"}),
         ("10", None, {}),
     ]

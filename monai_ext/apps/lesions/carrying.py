@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,14 +42,15 @@ def outlined(labels: Scan) -> dict[int, Lesion]:
     return lesions
 
 
-def carried(registration: Registration, labels: Scan, wanted: set[int]) -> dict[int, Lesion]:
-    """The `wanted` of the moving scan's `labels`, as they are in the fixed scan."""
-    fixed = registration.fixed
-    warped = Scan(registration.warp_labels(labels), fixed.grid, fixed.name)
-    arrived, changes = outlined(warped), volume_changes(labels, warped, registration.determinant(), {})
-    lesions = {}
-    for label, before in outlined(labels).items():
-        if label in wanted:
+def carried(registration: Registration, layers: Sequence[Scan], wanted: set[int]) -> dict[int, Lesion]:
+    """The `wanted` labels in the moving scan's `layers`, as they are in the fixed scan."""
+    fixed, determinant, lesions = registration.fixed, registration.determinant(), {}
+    for labels in layers:
+        warped = Scan(registration.warp_labels(labels), fixed.grid, fixed.name)
+        arrived, changes = outlined(warped), volume_changes(labels, warped, determinant, {})
+        for label, before in outlined(labels).items():
+            if label not in wanted:
+                continue
             percent = changes[str(label)]["change_percent"]
             coarse = arrived[label].outline if label in arrived else None
             lesions[label] = _carried(registration, before, coarse, None if percent is None else 1 + percent / 100)

@@ -13,7 +13,7 @@ from monai_ext.apps.lesions.table import Visit
 from monai_ext.apps.pairs import reported
 from monai_ext.apps.votes import label_type
 from monai_ext.batch import folder_names
-from monai_ext.data import PairInputs
+from monai_ext.data.label_layers import LabelLayers
 from monai_ext.errors import InputError
 from monai_ext.geometry import RAS_TO_LPS, Grid, Scan
 from monai_ext.geometry.affines import nearest_rotation
@@ -21,9 +21,11 @@ from monai_ext.io import Displacement, read_scan
 from monai_ext.io.nifti import write_image
 from monai_ext.job import REPORT
 from monai_ext.registrar import Registrar
+from monai_ext.visualize.heading import Heading, short_names
 
-LABELS = "labels.nii.gz"
+INDEX, LABELS = "index.html", "labels.nii.gz"
 _LEAST_COVERED = 0.95
+_OMITTED = "This visit's label map lacks the lesion, so it was carried; it may have gone."
 
 
 def map_files(visit: Visit) -> dict[str, str]:
@@ -37,32 +39,35 @@ def reports(origins: Mapping[Visit, set[int]]) -> list[str]:
     return [f"report_{number}.html" if number > 1 else REPORT for number in range(1, len(origins) + 1)]
 
 
-def read_visit(visit: Visit) -> tuple[Scan, Scan | None]:
-    """Its image, and any label map."""
+def read_visit(visit: Visit) -> tuple[Scan, LabelLayers]:
+    """Its image, and any labels."""
     scan = read_scan(visit.image)
-    return scan, PairInputs.read(scan, scan, visit.label).fixed_label
+    return scan, visit.label.read(scan) if visit.label else LabelLayers([], {})
 
 
-def measure(registrar: Registrar, visit: Visit, origins: Mapping[Visit, set[int]], folder: Path) -> dict[str, Any]:
+def measure(
+    registrar: Registrar, visit: Visit, origins: Mapping[Visit, set[int]], title: str, folder: Path
+) -> dict[str, Any]:
     """Write a visit's outlines, aligned maps and reports into `folder`, and return its figures.
 
     `origins` are the earlier visits, the first one first, each with the lesions that it was the first to outline.
+    The reports have the `title`.
     """
     scan, labels = read_visit(visit)
-    lesions = outlined(labels) if labels else {}
+    lesions = {label: one for layer in labels.layers for label, one in outlined(layer).items()}
     rows: dict[int, dict[str, Any]] = {label: {"outline": "given", "doubts": [], "notes": []} for label in lesions}
     turn = np.eye(3)
     for (origin, ids), report in zip(origins.items(), reports(origins), strict=True):
         if not (wanted := ids - lesions.keys()) and report != REPORT:
             continue
         moving, moving_labels = read_visit(origin)
-        assert moving_labels
         registration = registrar(scan, moving)
-        verdict = reported(registration, folder / report, moving_labels)
+        heading = Heading(*short_names(visit.image, origin.image), title, f"../{INDEX}")
+        verdict = reported(registration, folder / report, moving_labels, heading)
         if report == REPORT:
             turn = nearest_rotation(registration.displacement.matrix).T
-        omitted = ["This visit's label map lacks the lesion, so it was carried; it may have gone."] if labels else []
-        for label, lesion in (carried(registration, moving_labels, wanted) if wanted else {}).items():
+        omitted = [_OMITTED] if visit.label else []
+        for label, lesion in (carried(registration, moving_labels.layers, wanted) if wanted else {}).items():
             doubts = verdict["doubts"] + omitted + lesion.doubts
             lesions[label] = lesion
             rows[label] = {"outline": "carried", "doubts": doubts, "notes": verdict["notes"], "report": report}
@@ -112,10 +117,10 @@ def _statistics(name: str, values: np.ndarray) -> tuple[dict[str, float], list[s
 
 
 def _painted(outlines: Mapping[int, Scan], grid: Grid) -> np.ndarray:
-    """One label map on `grid`."""
+    """One label map on `grid`. Where outlines overlap, the smaller one shows."""
     labels = np.zeros(grid.shape, label_type(outlines), order="F")
     whole = Scan(labels, grid, "")
-    for label, outline in outlines.items():
+    for label, outline in sorted(outlines.items(), key=lambda one: -one[1].array.mean() * one[1].grid.volume):
         part = whole.around(outline.grid)
         part.array[outline.resampled(part.grid, nearest=True)] = label
     return labels

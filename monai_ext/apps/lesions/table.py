@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from monai_ext.apps.label_files import LabelFile, SharedNames
 from monai_ext.apps.lesions.order import timelines
 from monai_ext.data.columns import known_columns
 from monai_ext.errors import InputError
@@ -22,7 +23,7 @@ class Visit:
     name: str
     days: float | None
     image: Path
-    label: Path | None
+    label: LabelFile | None
     maps: dict[str, Path]
 
 
@@ -51,15 +52,16 @@ def read_visits(table: Path) -> tuple[dict[str, list[Visit]], list[str]]:
         return table.parent / cell if cell and cell.casefold() not in ("na", "n/a", "nan", "none", "-") else None
 
     patients: dict[str, list[Visit]] = {}
-    for patient, line in timelines(
-        {key: [row["visit"] for row in own] for key, own in rows.items()}, str(table)
-    ).items():
+    visit_names = {patient: [row["visit"] for row in own] for patient, own in rows.items()}
+    for patient, line in timelines(visit_names, str(table)).items():
+        shared = SharedNames()
         by_name, visits = {row["visit"]: row for row in rows[patient]}, patients.setdefault(patient, [])
         for place, name in enumerate(line.names):
             row = by_name[name]
             files = {maps[title]: file for title in maps if (file := path(row[title]))}
             days = line.days[place] if line.days else None
-            visits.append(Visit(name, days, table.parent / row["image"], path(row.get("label")), files))
+            label = shared.add(outlines) if (outlines := path(row.get("label"))) else None
+            visits.append(Visit(name, days, table.parent / row["image"], label, files))
         if visits[0].label is None:
             raise InputError(f"{table}: the first visit of patient {patient}, {visits[0].name}, has no label")
     return patients, list(maps.values())
