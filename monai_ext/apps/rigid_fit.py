@@ -10,13 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from monai_ext.fields import affine_positions, sample, smooth
+from monai_ext.fields import affine_positions, smooth
 from monai_ext.fields.correlation import ramp
 from monai_ext.fields.device import full_precision, upload
+from monai_ext.fields.filters import filter_axes
 from monai_ext.geometry import Grid, Volume
 
 
@@ -34,10 +36,10 @@ class RigidFit:
     """
 
     voxels: int = 400_000
-    blur: float = 0.8
-    window: float = 2.0
+    blur: float = 0.65
+    window: float = 1.2
     noise: float = 0.05
-    perfect: float = 0.1
+    perfect: float = 0.05
     iterations: int = 12
 
     @torch.no_grad()
@@ -49,22 +51,40 @@ class RigidFit:
         # Both are read midway, so that interpolation blurs them alike.
         turn = Rotation.from_matrix(start[:3, :3]).as_rotvec()
         back = _rigid(-turn / 2, (grid.center - apply_affine(start, grid.center)) / 2, grid.center)
-        here, blurred = _view(self._blurred(fixed, grid), grid.moved(back)), self._blurred(moving, grid)
-        there, reach = start @ back, np.linalg.norm(grid.shape * grid.spacing) / 2
+        here, there = grid.moved(back), start @ back
+        first, blurred = self._blurred(fixed, grid, back).sampled(here), self._blurred(moving, grid, there)
+        reach = np.linalg.norm(grid.shape * grid.spacing) / 2
         for _ in range(self.iterations):
-            turn, shift = np.split(self._step(here, _view(blurred, grid.moved(there)), grid), 2)
+            turn, shift = np.split(self._step(first, blurred.sampled(grid.moved(there)), grid), 2)
             there = there @ _rigid(turn, shift, grid.center)
             if np.linalg.norm(shift) + reach * np.linalg.norm(turn) < 0.005 * spacing:
                 break
         return np.asarray(there @ np.linalg.inv(back))
 
-    def _blurred(self, volume: Volume, grid: Grid) -> Volume:
-        widths = (self.blur * np.maximum(grid.spacing / volume.grid.spacing, 1)).tolist()
-        return Volume(smooth(volume.image, widths), ramp(smooth(volume.mask, widths), 0.5, 1), volume.grid)
+    def _blurred(self, volume: Volume, grid: Grid, matrix: np.ndarray) -> Volume:
+        """The part around `grid.moved(matrix)`, in voxels half as large as those of `grid`, whose axes it has.
+
+        Reading linearly between the volume's own voxels would overstate a small shift.
+        """
+        fine = grid.resized([2 * size for size in grid.shape])
+        low, high = grid.moved(matrix).bounds_in(fine)
+        fine = fine.box(np.floor(low) - 2, np.ceil(high) + 3)
+        to_own, kernels, rims = fine.index_map(volume.grid), [], []
+        for axis, size in enumerate(volume.grid.shape):
+            places = to_own[axis, axis] * torch.arange(fine.shape[axis], device=volume.image.device) + to_own[axis, 3]
+            distances = (places[:, None] - torch.arange(size, device=places.device)) / (2 * to_own[axis, axis])
+            kernels.append(F.normalize(torch.exp(-0.5 * (distances / self.blur) ** 2) * (distances.abs() < 3), p=1))
+            # The blur of the outermost voxels is one-sided.
+            rims.append(ramp(torch.minimum(places, size - 1 - places), 0.5, 1.5))
+        image, mask = (filter_axes(one, kernels) for one in (volume.image, volume.mask))
+        return Volume(image, ramp(mask, 0.5, 1) * torch.einsum("i,j,k->ijk", *rims), fine)
 
     def _step(self, here: tuple[Tensor, Tensor], there: tuple[Tensor, Tensor], grid: Grid) -> np.ndarray:
-        """Return a rotation vector about the grid's center and a shift, in radians and RAS millimeters."""
-        shared = here[1] * there[1]
+        """From two images with their masks, each `(1, 1, *grid.shape)`, a step from the first toward the second.
+
+        It is a rotation vector about the grid's center in radians, and then a shift in RAS millimeters.
+        """
+        shared = (here[1] * there[1])[0, 0]
         cover = smooth(shared, self.window) + 1e-6
 
         def local(values: Tensor) -> Tensor:
@@ -75,7 +95,7 @@ class RigidFit:
             variance = local(detail.square())
             return detail * (variance + self.noise * variance.mean() + 1e-12).rsqrt()
 
-        first, second = standardized(here[0]), standardized(there[0])
+        first, second = standardized(here[0][0, 0]), standardized(there[0][0, 0])
         correlation = local(first * second) * (local(first.square()) * local(second.square()) + 1e-12).rsqrt()
         weights = (shared * correlation.abs() / (1 + self.perfect - correlation.square())).flatten()
         signs = correlation.sign().flatten()
@@ -92,15 +112,6 @@ class RigidFit:
             slopes = per_parameter((signs * own + other) / 2)
             normal = ((slopes * weights) @ slopes.t()).double().cpu().numpy()
         return np.linalg.solve(normal + np.diag(1e-4 * normal.diagonal() + 1e-9), pull.cpu().numpy())
-
-
-def _view(volume: Volume, grid: Grid) -> tuple[Tensor, Tensor]:
-    """Return the image and its weights, each `(I, J, K)` on `grid`. The outermost voxels' blur is one-sided."""
-    positions = grid.positions_in(volume.grid, volume.image.device)
-    image, weights = sample(torch.cat([volume.image, volume.mask], dim=1), positions)[0]
-    for along, size in zip(positions[0], volume.grid.shape, strict=True):
-        weights = weights * ramp(torch.minimum(along, size - 1 - along), 0.5, 1.5)
-    return image, weights
 
 
 def _rigid(turn: np.ndarray, shift: np.ndarray, center: np.ndarray) -> np.ndarray:

@@ -1,4 +1,3 @@
-import csv
 import shutil
 from dataclasses import replace
 
@@ -13,10 +12,13 @@ from monai_ext.data.phantom import make_phantom
 from monai_ext.geometry import Scan
 from monai_ext.io import read_scan
 from monai_ext.io.nifti import write_image
-from tests.helpers import rigid, snapshot
+from tests.apps.bodies import results, table
+from tests.helpers import rigid
+from tests.io.segmentations import write_segmentation
 
 PATIENT, CENTER = "=<img src=x>/$p$", np.array([3.2, -0.7, 0.4])
 BODY = make_phantom((30, 28, 26), spacing=1.5).moving
+MOVED, SLIP = rigid((0, 0, 12), (9, -4, 3)), rigid(shift=(0, 4, 0))
 
 
 def distances(grid, center=CENTER):
@@ -34,7 +36,7 @@ def visit(ratio, depth=0.6):
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     """Visit 2 has grown, and has a map that is 4 mm off. Visit 10 outlines the lesion, and another one."""
-    folder, moved = tmp_path_factory.mktemp("study"), rigid((0, 0, 12), (9, -4, 3))
+    folder = tmp_path_factory.mktemp("study")
     (first, outline), (second, _), (third, given) = visit(1), visit(2), visit(1.5)
     given.array[distances(BODY.grid, [-9, 6, 0]) < 3] = 7
     coarse = BODY.grid.resized((22, 21, 17))
@@ -42,8 +44,8 @@ def study(tmp_path_factory):
     files = {
         "1": first,
         "1_label": outline,
-        "2": second.moved(moved),
-        "2_adc": Scan(adc, coarse.moved(rigid(shift=(0, 4, 0)) @ moved), ""),
+        "2": second.moved(MOVED),
+        "2_adc": Scan(adc, coarse.moved(SLIP @ MOVED), ""),
         "10": third,
         "10_label": given,
         "10_flat": replace(BODY, array=np.full(BODY.grid.shape, 5, "f4")),
@@ -61,14 +63,11 @@ def test_a_carried_lesion_has_its_growth_and_the_values_of_a_displaced_map(study
     inside = files["1"].array[files["1_label"].array > 0]
     assert (first["volume_ml"], first["change_percent"]) == (pytest.approx(len(inside) * 1.5**3 / 1000), 0)
     assert (first["mean_ADC"], first["median_ADC"]) == pytest.approx((inside.mean(), np.median(inside)))
-    assert (second["visit"], second["label"], second["outline"], second["verdict"]) == (
-        "2",
-        300,
-        "carried",
-        "plausible",
-    )
+    assert [second[key] for key in ("visit", "label", "outline", "verdict")] == ["2", 300, "carried", "plausible"]
     assert second["change_percent"] == pytest.approx(100, abs=18)
-    assert second["median_ADC"] == 700 and second["mean_ADC"] < 800
+    in_place = files["2_adc"].moved(np.linalg.inv(SLIP @ MOVED)).resampled(BODY.grid, nearest=True)
+    assert second["median_ADC"] == 700
+    assert second["mean_ADC"] == pytest.approx(in_place[visit(2)[1].array > 0].mean(), rel=0.05)
 
 
 def test_the_carried_outline_is_written_on_the_visits_grid(study):
@@ -86,13 +85,23 @@ def test_a_given_outline_is_used_and_a_new_lesion_has_no_change(study):
     assert old["verdict"] == "doubtful" and "ADC: it could not be aligned" in old["note"] and old["mean_ADC"] == 5
 
 
+def test_overlapping_segments_are_measured_whole_and_named(study, tmp_path):
+    gland, lesion = (distances(BODY.grid) < radius for radius in (12, 5))
+    write_segmentation(tmp_path / "1.seg.nrrd", BODY.grid, [("<b>gland", 0, 1, gland), ("lesion", 1, 1, lesion)])
+    (tmp_path / "t.csv").write_text(f"patient,visit,image,label\np,1,{study[0]}/1.nii,1.seg.nrrd")
+    rows = monai_ext.follow_up(tmp_path / "t.csv", tmp_path / "out")
+    assert [(row["label"], row["name"]) for row in rows] == [(1, "<b>gland"), (2, "lesion")]
+    assert [row["volume_ml"] for row in rows] == pytest.approx([one.sum() * 1.5**3 / 1000 for one in (gland, lesion)])
+    assert "Lesion 1: &lt;b&gt;gland" in (tmp_path / "out/p/index.html").read_text()
+
+
 def test_a_failed_visit_is_listed_and_a_rerun_changes_nothing(study, command):
     folder = study[0]
-    before = snapshot(folder / "out")
+    before = results(folder / "out")
     with pytest.raises(SystemExit, match="1 of 6 measurements failed"):
         command("follow_up", folder / "visits.csv", "--output_dir", folder / "out", "--fast")
-    assert all(now == before[path] for path, now in snapshot(folder / "out").items() if path.name != "guard")
-    rows = list(csv.DictReader((folder / "out/lesions.csv").read_text("utf-8-sig").splitlines()))
+    assert results(folder / "out") == before
+    rows = table(folder / "out/lesions.csv")
     assert list(rows[0])[:7] == ["patient", "visit", "label", "volume_ml", "change_percent", "mean_ADC", "median_ADC"]
     assert rows[0]["patient"] == "'" + PATIENT
     assert (rows[-1]["verdict"], rows[-1]["volume_ml"]) == ("failed", "") and "no such file" in rows[-1]["note"]
@@ -129,3 +138,7 @@ def test_the_page_shows_the_lesions_at_their_sizes_and_names_stay_text(study):
         np.testing.assert_allclose(widths * 40 / 96, 10 * np.cbrt([1, 2, 1.5]), atol=1.3)
         page.uncheck("#outlines")
         assert not axial.first.is_visible()
+        page.get_by_role("link", name="carried").click()
+        assert page.inner_text("h1") == f"{PATIENT}, visit 2"
+        page.click("header a")
+        assert page.inner_text("h1") == f"Patient {PATIENT}"

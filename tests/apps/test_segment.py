@@ -93,7 +93,7 @@ def test_votes_in_boxes_equal_those_on_the_whole_grid():
     for label, (box, share) in shares.items():
         naive = (weights * torch.tensor(np.array(maps) == label)).sum(0) / weights.sum(0)
         torch.testing.assert_close(share, naive[box])
-        assert share.sum() == pytest.approx(naive.sum(), rel=1e-4)
+        torch.testing.assert_close(share.sum(), naive.sum())
 
 
 def test_segments_of_several_files_are_matched_by_name(tmp_path):
