@@ -26,11 +26,10 @@ def main() -> None:
     parser.add_argument("--cohort", default="abdomen_ct")
     parser.add_argument("--form", choices=["scans", "aligned"], default="scans")
     parser.add_argument("--split", default="validation")
-    parser.add_argument("--reversed", action="store_true", help="list the scans in the opposite order")
     parser.add_argument("--keep", type=Path, help="a folder for the result")
     options = parser.parse_args()
     root = options.data / options.cohort / options.form
-    names = json.loads((root.parent / "split.json").read_text())[options.split][:: -1 if options.reversed else 1]
+    names = json.loads((root.parent / "split.json").read_text())[options.split]
     with tempfile.TemporaryDirectory() as scratch:
         out = options.keep or Path(scratch, "out")
         rows = monai_ext.template(write_list(Path(scratch, "scans.csv"), root, names), out)

@@ -10,6 +10,9 @@ from monai_ext.apps.votes import Votes, label_type
 from monai_ext.fields import smooth
 from monai_ext.geometry import Grid, Scan, SpatialTransform
 from monai_ext.metrics.deformation import determinant_map
+from monai_ext.metrics.regions import label_regions
+
+_MOST_CORRECTION = 2.0
 
 
 def brightness(scan: Scan) -> float | None:
@@ -25,7 +28,7 @@ class Average:
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self._sum, self._coverage = (np.zeros(grid.shape, np.float32, order="F") for _ in range(2))
+        self._sum, self._coverage, self._labeled = (np.zeros(grid.shape, np.float32, order="F") for _ in range(3))
         self._votes = Votes(grid.shape)
 
     def add(self, transform: SpatialTransform, scan: Scan, gain: float, labels: Scan | None) -> None:
@@ -35,9 +38,9 @@ class Average:
         self._sum += np.where(has_data, gain * values, 0)
         self._coverage += has_data
         if labels:
-            # A voxel weighs as much as the tissue that it stands for, so the shares add up to the mean volume.
-            weights = torch.from_numpy(determinant_map(transform.field).clip(0) * has_data)
-            self._votes.add(self.grid.joined(transform.pull(labels, "nearest"), labels.array.dtype), weights)
+            warped = self.grid.joined(transform.pull(labels, "nearest"), labels.array.dtype)
+            self._votes.add(warped, torch.from_numpy(_tissue_volumes(transform, labels, warped) * has_data))
+            self._labeled += has_data
 
     def image(self, least: int, outside: float | None = None) -> np.ndarray:
         """Where fewer than `least` scans have data, it holds `outside` or else its lowest value."""
@@ -47,12 +50,15 @@ class Average:
         )
 
     def labels(self) -> np.ndarray:
-        """Each label gets its likeliest voxels, as many as its shares add up to. A vote would shrink small organs."""
+        """Each label gets its likeliest voxels, as many as its mean volume needs. A vote would shrink small organs."""
         shares = self._votes.shares(margin=2)
         result = np.zeros(self.grid.shape, label_type(shares))
         if not shares:
             return result
-        room = {label: round(float(share.sum())) for label, (_, share) in shares.items()}
+        mean_volumes = self._votes.total.numpy() / np.maximum(self._labeled, 1)
+        room = {
+            label: round(float((share.numpy() * mean_volumes[box]).sum())) for label, (box, share) in shares.items()
+        }
         claims = {}
         for label, (box, share) in shares.items():
             inside = share.numpy() > 0
@@ -62,6 +68,20 @@ class Average:
             claims[label] = places[ranks], share.numpy()[inside][ranks]
         _assign(result.reshape(-1), claims, room)
         return result
+
+
+def _tissue_volumes(transform: SpatialTransform, labels: Scan, warped: np.ndarray) -> np.ndarray:
+    """Return `(I, J, K)` on the fixed grid: how much of the scan each voxel stands for, in voxels of that grid.
+
+    The nearest voxels sample a small organ roughly, so one that arrives whole is scaled to its true volume.
+    """
+    volumes, own = determinant_map(transform.field).clip(0), label_regions(labels.array)
+    unit = abs(np.linalg.det(labels.grid.index_map(transform.fixed_grid)))
+    for label, region in label_regions(warped).items():
+        is_cut = any(span.start == 0 or span.stop == size for span, size in zip(region.box, warped.shape, strict=True))
+        if not is_cut and (sampled := volumes[region.box][region.mask].sum()):
+            volumes[region.box][region.mask] *= min(own[label].size * unit / sampled, _MOST_CORRECTION)
+    return volumes
 
 
 def _assign(result: np.ndarray, claims: dict[int, tuple[np.ndarray, np.ndarray]], room: dict[int, int]) -> None:

@@ -44,7 +44,10 @@ def template(
     subjects, names = list_subjects(Path(scans), folder)
     if len(subjects) < 2:
         raise InputError(f"{scans}: a template needs two scans or more")
-    run = _Run(Batch(Path(scans), folder, bundle), subjects, names, rounds, keep_doubtful)
+    batch = Batch(Path(scans), folder, bundle)
+    # Rounding depends on the order of a sum, and later rounds would magnify that.
+    subjects.sort(key=lambda one: (batch.records.content(one.files["image"]), one.name))
+    run = _Run(batch, subjects, names, rounds, keep_doubtful)
     starts = run.starts()
     with run.batch.claimed(starts[0], later=[run.folder_of(one) for one in subjects]):
         outcomes = run.first_round(starts)
@@ -76,7 +79,7 @@ class _Run:
         if not sizes:
             raise causes[0]
         usual = np.median(list(sizes.values()))
-        images = sorted(sizes, key=lambda image: (abs(sizes[image] - usual), self.batch.records.content(image)))
+        images = sorted(sizes, key=lambda image: abs(sizes[image] - usual))
         return [self.steps(image, title, 1) for image, title in zip(images, _STARTS, strict=False)]
 
     def first_round(self, starts: list[list[Step]]) -> list[Outcome]:
@@ -141,7 +144,9 @@ class _Run:
             if written.error:
                 raise InputError(written.error)
         rows = [{"scan": one.step.name} | verdict_row(one, self.keep_doubtful) for one in outcomes]
-        self.batch.conclude(write, [shape, *outcomes], [repr(rows)], self._files("image") | self._files("label"))
+        rows.sort(key=lambda row: row["scan"])
+        options = [repr(rows), repr(self.names.names)]
+        self.batch.conclude(write, [shape, *outcomes], options, self._files("image") | self._files("label"))
         return rows
 
     def _register(self, reference: Path, subject: Subject, voxels: int, folder: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from monai_ext.apps.rigid_fit import RigidFit
 from monai_ext.inferers import prepare_volume
 from monai_ext.io.nifti import write_nifti
 from tests.apps.bodies import PHANTOM, results, table
-from tests.helpers import random_grid, rigid
+from tests.helpers import mean_error, random_grid, rigid
 
 BODY = PHANTOM.moving
 UPTAKE = BODY.array * ndimage.gaussian_filter(np.array([1, 0.4, 3, 1, 1.5])[PHANTOM.moving_label.array], 0.6)
@@ -71,14 +71,14 @@ def test_a_rerun_does_only_what_is_missing(corrected, command, tmp_path):
     assert np.isnan(nibabel.load(out / "corrected.nii.gz").dataobj[-1, 0, 0, 0])
 
 
-def test_a_deformation_is_undone(tmp_path):
-    write_nifti(tmp_path / "s.nii", [PHANTOM.fixed.array, UPTAKE], "f4", BODY.grid, [2])
+def test_a_deformation_is_undone(phantom, tmp_path):
+    later = replace(phantom.moving, array=phantom.moving.array**2 / 100)
+    write_nifti(tmp_path / "s.nii", [phantom.fixed.array, later.array], "f4", later.grid, [2])
     monai_ext.motion_correct(tmp_path / "s.nii", tmp_path / "out", deformable=True, fast=True)
     transform = monai_ext.Displacement.read(tmp_path / "out/volumes/2/displacement.nii.gz")
-    errors = np.linalg.norm(transform.map_points(PHANTOM.fixed_points) - PHANTOM.moving_points, axis=1)
-    assert errors.mean() < 0.5 * BODY.grid.spacing[0]
+    assert mean_error(transform, phantom) < 1 < mean_error(transform.nearest_affine(), phantom)
     series = nibabel.load(tmp_path / "out/corrected.nii.gz").get_fdata()
-    np.testing.assert_allclose(series[..., 1], transform.warp_image(replace(BODY, array=UPTAKE)), atol=0.1)
+    np.testing.assert_allclose(series[..., 1], transform.warp_image(later), atol=0.1)
 
 
 @pytest.mark.parametrize("seed", range(3))

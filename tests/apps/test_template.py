@@ -64,12 +64,14 @@ def test_each_transform_brings_its_scan_onto_the_template(built):
         assert np.mean((warped == fused)[fused > 0]) > 0.8
 
 
-def test_a_doubtful_scan_is_named_and_left_out_and_a_rerun_changes_nothing(built):
+def test_a_doubtful_scan_is_named_and_left_out_and_a_rerun_in_another_order_changes_nothing(built):
     folder, said = built
     assert [row["used"] for row in table(folder / "out/scans.csv")] == ["True", "True", "True", "False"]
     assert "Scan mirrored is doubtful, and was left out" in said
     before = results(folder / "out")
-    rows = monai_ext.template(folder / "scans", folder / "out", rounds=2, fast=True)
+    lines = (f"scans/images/{name}.nii,scans/labels/{name}.nii" for name in ("mirrored", "c", "b", "a"))
+    (folder / "reversed.csv").write_text("\n".join(["image,label", *lines]))
+    rows = monai_ext.template(folder / "reversed.csv", folder / "out", rounds=2, fast=True)
     assert results(folder / "out") == before and "mirrored" in rows[-1]["note"]
 
 
