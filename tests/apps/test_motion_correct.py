@@ -91,6 +91,13 @@ def test_the_last_fit_holds_on_any_grid_and_for_an_inverted_contrast(seed):
     np.testing.assert_allclose(apply_affine(found, corners), apply_affine(motion, corners), atol=0.2)
 
 
+def test_the_last_fit_follows_only_what_a_mask_holds():
+    motion, is_low = rigid(shift=(1.5, -1, 0)), np.indices(BODY.grid.shape)[2] < 11
+    moving = replace(BODY, array=np.where(is_low, BODY.array, after(motion, BODY.array)))
+    found = RigidFit()(prepare_volume(BODY, replace(BODY, array=~is_low)), prepare_volume(moving), np.eye(4))
+    np.testing.assert_allclose(apply_affine(found, [0, 0, 20]), [1.5, -1, 20], atol=0.2)
+
+
 @pytest.mark.parametrize(
     ("count", "options", "cause"),
     [(1, {}, "one volume"), (2, {"reference_volume": 0}, "one of 1 to 2"), (3, {}, "three rows of 3 numbers")],

@@ -51,7 +51,7 @@ def built(tmp_path_factory):
 def test_the_template_has_the_mean_volumes_and_the_median_brightness(built):
     image, labels = (read_scan(built[0] / f"out/{name}.nii.gz") for name in ("template", "template_label"))
     np.testing.assert_allclose(volumes(labels), MEAN_VOLUME * volumes(LABELS), rtol=0.05)
-    assert np.median(image.array[labels.array == 1]) == pytest.approx(3 * 700, rel=0.1)
+    assert np.median(image.array[image.array > 600]) == pytest.approx(3 * np.median(BODY.array[BODY.array > 200]), 0.1)
     body = np.mean(image.array > 3 * 150) * image.grid.volume
     assert body == pytest.approx(MEAN_VOLUME * np.mean(BODY.array > 150) * BODY.grid.volume, rel=0.05)
 

@@ -49,7 +49,6 @@ def _slice(lesion: Mapping[str, Any], axes: np.ndarray, width: float) -> Grid:
 
 def _cut(scan: Scan, labels: Scan, label: int, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """The values, NaN outside the scan, and the lesion's share in each pixel."""
-    image, ids = scan.around(grid), labels.around(grid)
-    parts = image, Scan(np.ones_like(image.array), image.grid, ""), Scan(ids.array == label, ids.grid, "")
-    values, inside, share = (part.resampled(grid)[..., 0] for part in parts)
-    return np.where(inside > 0, values, np.nan), share
+    ids = labels.around(grid)
+    values = grid.joined(scan.around(grid).resampled_slabs(grid, fill=np.nan), np.float32)
+    return values[..., 0], Scan(ids.array == label, ids.grid, "").resampled(grid)[..., 0]
