@@ -104,7 +104,7 @@ def write_visit(stem: Path, image: Scan, adc: Scan | None, day: Day, rng: np.ran
         cells["label"] = f"{stem.name}_label.nii.gz"
         write_image(stem.with_name(cells["label"]), (share > 0.5).astype("u1"), image.grid)
     if adc:
-        grid = adc.grid.resized(np.round(adc.grid.shape * adc.grid.spacing / [2, 2, 3]).astype(int).tolist())
+        grid = adc.grid.resized(np.round(adc.grid.spacing * adc.grid.shape / [2, 2, 3]).astype(int).tolist())
         values, own_share = day.scanned(adc, grid)
         cells["drawn"] = rng.uniform(650, 1000)
         values = values * (1 - own_share) + own_share * cells["drawn"] + rng.normal(0, 40, grid.shape)

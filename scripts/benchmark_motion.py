@@ -54,7 +54,7 @@ def acquired(scans: list[Scan], motions: list[np.ndarray]) -> list[Scan]:
     margin = np.minimum(np.ceil(6 / first.spacing), np.array(first.shape) // 6).astype(int)
     grid = fine = first.box(margin, first.shape - margin)
     if fine.spacing.max() < 1.2:
-        grid = fine.resized(np.round(fine.shape * fine.spacing / [2.5, 2.5, 4]).astype(int).tolist())
+        grid = fine.resized(np.round(fine.spacing * fine.shape / [2.5, 2.5, 4]).astype(int).tolist())
     volumes = []
     for scan, motion in zip(scans, motions, strict=True):
         values = read_at(scan, apply_affine(np.linalg.inv(motion), voxel_places(fine)), 3 if grid is fine else 1)

@@ -61,7 +61,7 @@ class _Patient:
         self.name, self.visits, self.maps, self.registrar = name, visits, maps, registrar
         self.page = Step.at(folder, INDEX)
         self.steps: list[Step] = []
-        self.lesions: list[list[int]] = []
+        self.lesions: list[list[int | None]] = []
         self.names: dict[int, str] = {}
         origins: dict[Visit, set[int]] = {}
         known: set[int] = set()
@@ -72,7 +72,7 @@ class _Patient:
             self.names = {label: name for label, name in given.items() if name} | self.names
             if (new := given.keys() - known) or not origins:
                 origins[visit], known = new, known | new
-            self.lesions.append(sorted(known))
+            self.lesions.append([*sorted(known)])
 
     def _step(self, visit: Visit, origins: dict[Visit, set[int]], folder: Path) -> Step:
         files, options = {f"map {name}": path for name, path in visit.maps.items()}, []

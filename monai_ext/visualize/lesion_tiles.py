@@ -6,7 +6,7 @@ import base64
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from contourpy import contour_generator
@@ -45,7 +45,7 @@ class Tile:
         """With its outline, its sides and a scale bar."""
         size, plane = len(self.values), PLANES[self.plane]
         imsave(file := io.BytesIO(), self.values, vmin=window[0], vmax=window[1], cmap="gray", format="png")
-        lines = contour_generator(z=self.share, line_type="Separate").lines(0.5)
+        lines: Any = contour_generator(z=self.share, line_type="Separate").lines(0.5)
         outline = "".join("M" + " ".join(f"{x + 0.5:.1f},{y + 0.5:.1f}" for x, y in line) for line in lines)
         bar = max(length for length in (1, 2, 5, 10, 20, 50, 100) if length <= max(1, self.width_mm / 4))
         return (
