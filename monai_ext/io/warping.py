@@ -43,7 +43,7 @@ class Warping:
         scans = [read_labels(scan) for scan in image.scans] if labels else image.scans
         layout = image.layout if labels else replace(image.layout, segments={})
         dtype = scans[0].array.dtype if labels else np.dtype(np.float32)
-        if fill is None and not labels and not layout.intent:
+        if fill is None and not labels and not layout.intent and not is_dose(image):
             fills = [surrounding_value(scan.array) for scan in scans]
         else:
             fills = [fill_of_type(0 if fill is None else fill_value(fill), dtype)] * len(scans)
@@ -70,6 +70,10 @@ class Warping:
         if self.interpolation == "nearest":  # It keeps the type, which has to hold the fill.
             scan = replace(scan, array=scan.array.astype(self.dtype, copy=False))
         yield from self.transform.pull(scan, self.interpolation, fill)
+
+
+def is_dose(image: Channels) -> bool:
+    return bool(image.scans[0].dicom and image.scans[0].dicom.is_dose)
 
 
 def fill_of_type(fill: float, dtype: np.dtype) -> Any:
