@@ -1,4 +1,4 @@
-"""The label maps of several scans. 3D Slicer numbers each file's segments anew, so those are matched by name."""
+"""The label maps of several scans. Each file numbers its segments or structures anew, so those are matched by name."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from monai_ext.data import PairInputs
 from monai_ext.data.label_layers import LabelLayers
 from monai_ext.errors import InputError
 from monai_ext.geometry import Scan
+from monai_ext.io import read_scan
+from monai_ext.io.dicom.files import STRUCTURES, find_object
 from monai_ext.io.label_names import LabelName
 from monai_ext.io.tables import write_table
 from monai_ext.metrics.regions import label_regions
@@ -31,7 +33,7 @@ class LabelFile:
 
     def read(self, scan: Scan) -> LabelLayers:
         """The labels of `scan`."""
-        found = LabelLayers.read(self.path)
+        found = LabelLayers.read(self.path, scan=scan)
         layers = [PairInputs.read(scan, scan, one).fixed_label for one in (found.layers if found else [self.path])]
         names = {self.ids.get(key, key): name for key, name in found.names.items()} if found else {}
         return LabelLayers([self._renumbered(one) for one in layers if one], names)
@@ -57,10 +59,11 @@ class SharedNames:
         self.names: dict[int, LabelName] = {}
         self._ids: dict[tuple[str, int], int] = {}
 
-    def add(self, path: Path) -> LabelFile:
+    def add(self, path: Path, image: Path) -> LabelFile:
+        """Only DICOM structures need their `image` in order to be read."""
         found, ids, seen = None, {}, Counter[str]()
         with suppress(InputError):  # Its scan then fails, with the cause.
-            found = LabelLayers.read(path)
+            found = LabelLayers.read(path, scan=read_scan(image) if find_object(path, STRUCTURES) else None)
         for own, label in found.names.items() if found else ():
             seen[name := label.name.casefold()] += 1
             if (key := (name, seen[name])) not in self._ids:

@@ -19,9 +19,10 @@ from monai_ext.errors import InputError
 from monai_ext.geometry import RAS_TO_LPS, Scan, SpatialTransform
 from monai_ext.geometry.affines import nearest_rigid
 from monai_ext.inferers import prepare_volume
-from monai_ext.io import Displacement, read_scan, read_volumes
+from monai_ext.io import Displacement, read_volumes
 from monai_ext.io.nifti import write_nifti
 from monai_ext.io.output_folder import OutputFolder
+from monai_ext.io.reading import read_mask
 from monai_ext.io.tables import write_table
 from monai_ext.io.transform_files import write_transform
 from monai_ext.job import AFFINE, DISPLACEMENT, REPORT
@@ -59,7 +60,8 @@ def motion_correct(
         raise InputError(f"{source}: it holds one volume, not a series of them")
     if type(reference_volume) is not int or not 1 <= reference_volume <= len(scans):
         raise InputError(f"--reference_volume must be one of 1 to {len(scans)}, got {reference_volume!r}")
-    reference, region = scans[reference_volume - 1], None if mask is None else read_scan(mask)
+    reference = scans[reference_volume - 1]
+    region = None if mask is None else read_mask(mask, "mask", reference)
     points, gradients = _tissue(reference, region), find_gradients(source, len(scans))
     batch = Batch(source, folder, bundle)
     steps = [

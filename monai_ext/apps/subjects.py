@@ -36,7 +36,7 @@ def list_subjects(source: Path, output: OutputFolder) -> tuple[list[Subject], Sh
     subjects, shared = [], SharedNames()
     for name, entry in zip(folder_names(names, ([entry["image"]] for entry in entries)), entries, strict=True):
         files = {role: Path(str(path)) for role in ("image", "label", "mask") if (path := entry.get(role))}
-        subjects.append(Subject(name, files, shared.add(files["label"]) if "label" in files else None))
+        subjects.append(Subject(name, files, shared.add(files["label"], files["image"]) if "label" in files else None))
     return subjects, shared
 
 

@@ -99,7 +99,8 @@ def test_votes_in_boxes_equal_those_on_the_whole_grid():
 def test_segments_of_several_files_are_matched_by_name(tmp_path):
     liver, spleen, kidney, shared = TRUTH == 7, TRUTH == 20, TRUTH == 300, SharedNames()
     files = [("Liver", 0, 1, liver), ("spleen", 0, 2, spleen)], [("kidney", 0, 1, kidney), ("liver", 0, 2, liver)]
-    added = [shared.add(write_segmentation(tmp_path / f"{n}.seg.nrrd", TARGET.grid, files[n])) for n in (0, 1)]
+    paths = [write_segmentation(tmp_path / f"{n}.seg.nrrd", TARGET.grid, files[n]) for n in (0, 1)]
+    added = [shared.add(path, tmp_path / "image.nii") for path in paths]
     np.testing.assert_array_equal(added[0].read(TARGET).flattened().array, liver + 2 * spleen)
     np.testing.assert_array_equal(added[1].read(TARGET).flattened().array, liver + 3 * kidney)
     shared.write(tmp_path)

@@ -60,8 +60,9 @@ def read_visits(table: Path) -> tuple[dict[str, list[Visit]], list[str]]:
             row = by_name[name]
             files = {maps[title]: file for title in maps if (file := path(row[title]))}
             days = line.days[place] if line.days else None
-            label = shared.add(outlines) if (outlines := path(row.get("label"))) else None
-            visits.append(Visit(name, days, table.parent / row["image"], label, files))
+            image = table.parent / row["image"]
+            label = shared.add(outlines, image) if (outlines := path(row.get("label"))) else None
+            visits.append(Visit(name, days, image, label, files))
         if visits[0].label is None:
             raise InputError(f"{table}: the first visit of patient {patient}, {visits[0].name}, has no label")
     return patients, list(maps.values())
