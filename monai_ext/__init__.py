@@ -10,6 +10,10 @@ from monai_ext.errors import InputError
 from monai_ext.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from monai_ext.apps.follow_up import follow_up
+    from monai_ext.apps.motion_correct import motion_correct
+    from monai_ext.apps.segment import segment
+    from monai_ext.apps.template import template
     from monai_ext.cohort import register_cohort
     from monai_ext.evaluation import evaluate
     from monai_ext.io import Displacement
@@ -24,8 +28,12 @@ __all__ = [
     "Registrar",
     "Registration",
     "evaluate",
+    "follow_up",
+    "motion_correct",
     "register",
     "register_cohort",
+    "segment",
+    "template",
     "train",
 ]
 _HOMES = {
@@ -33,8 +41,12 @@ _HOMES = {
     "Registrar": "registrar",
     "Registration": "results",
     "evaluate": "evaluation",
+    "follow_up": "apps.follow_up",
+    "motion_correct": "apps.motion_correct",
     "register": "job",
     "register_cohort": "cohort",
+    "segment": "apps.segment",
+    "template": "apps.template",
     "train": "training",
 }
 
