@@ -68,7 +68,9 @@ class PatchSamples(Samples):
     def _sample(self, subject: Subject, view: View) -> Sample:
         sample = {"image": (view.image * view.mask)[0], "classes": view.classes[0]}
         if self.partial_labels:
-            is_labeled = np.isin(np.arange(self.class_count), [self.classes.get(label, 0) for label in subject.organs])
+            # A class that no scan labels is not among these, or the network could use it for the background.
+            missing = set(self.classes.values()) - {self.classes.get(label) for label in subject.organs}
+            is_labeled = [number not in missing for number in range(self.class_count)]
             sample["is_labeled"] = upload(is_labeled, subject.device, torch.bool)
         return sample
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -111,3 +113,10 @@ def test_outlines_weigh_each_label_by_the_root_of_its_rim():
     assert density[classes == 2].sum() / density[classes == 1].sum() == pytest.approx(((6**3 - 4**3) / 8) ** 0.5)
     assert density.mean() == pytest.approx(1) and not density[..., 7:11, 3:7, 3:7].any()
     assert not outline_density(torch.full_like(classes, UNLABELED)).any()
+
+
+def test_only_classes_that_other_scans_label_count_as_unlabeled(dataset):
+    samples = PatchSamples(dataset, dataset, 4.0, (8, 8, 8), GEOMETRY_ONLY, classes=7, partial_labels=True)
+    subject = samples.subjects[0]
+    partly = replace(subject, organs={7: subject.organs[7], 20: subject.organs[20]}, labels=None)
+    assert samples.unaugmented([partly])[0]["is_labeled"].tolist() == [True, True, True, False, False, True, True]
