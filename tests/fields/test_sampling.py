@@ -36,3 +36,11 @@ def test_table_agrees_with_grid_sample_in_values_and_gradients():
     torch.testing.assert_close(ours, reference)
     gradients = [torch.autograd.grad(values.square().sum(), (volume, positions)) for values in (ours, reference)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_sampling_does_not_depend_on_the_number_of_threads(monkeypatch):
+    volume, field, results = torch.rand(1, 2, 5, 6, 7), torch.randn(1, 3, 5, 6, 7), []
+    for threads in (1, 4):
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=threads: count)
+        results.append(warp(volume, field))
+    assert torch.equal(*results)
