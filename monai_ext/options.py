@@ -32,7 +32,9 @@ def _shared(about: str, default: Any = None, choices: tuple[str, ...] = ()) -> A
 class BundleOptions:
     """Which bundle registers, and how."""
 
-    bundle: str | Path = _shared("general, abdomen_ct, abdomen_mr, prostate_mr, or a bundle's folder.", "general")
+    bundle: str | Path = _shared(
+        "general, abdomen, abdomen_ct, abdomen_mr, prostate_mr, or a bundle's folder.", "general"
+    )
     fast: bool = _shared("leave out the refinement at full resolution.", False)
     best: bool = _shared("take several times as long, for a more accurate result.", False)
     device: str | None = _shared("such as cpu or cuda:1; by default CUDA if there is one.")

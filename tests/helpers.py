@@ -21,12 +21,13 @@ from monai_ext.results import Registration
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared/data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs the real scans")
-BUNDLES = ("general", "abdomen_ct", "abdomen_mr", "prostate_mr")
+BUNDLES = ("general", "abdomen_ct", "abdomen_mr", "prostate_mr", "abdomen")
 _BRIEF = {"max_epochs": 1, "steps_per_epoch": 2, "patch_shape": [16, 16, 16], "num_workers": 0, "device": "cpu"}
 _BRIEF["compared_pairs"] = 0
 _ABDOMEN = _BRIEF | {"pair_shape": [18, 18, 18], "anatomy#channels": [8, 8, 8, 8]}
 _PROSTATE = _BRIEF | {"box_shape": [16, 16, 16], "channels": [8, 8, 8, 8], "collaborative_codes": 4}
 TINY = {
+    "abdomen": {key: value for key, value in _ABDOMEN.items() if "#" not in key},
     "abdomen_ct": _ABDOMEN,
     "abdomen_mr": _ABDOMEN,
     "prostate_mr": _PROSTATE | {"spacing": 4.0, "box_spacing": 4.0, "anatomy_spacing": 4.0},

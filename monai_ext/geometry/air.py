@@ -31,3 +31,8 @@ def surrounding_value(array: np.ndarray) -> float:
         if is_continuous and pile > max(2 * share(-np.inf, level), 2 * share(-level, 1 - level)) and levels[-1] > 0:
             return float(level)
     return 0.0
+
+
+def is_ct(array: np.ndarray) -> bool:
+    """Whether an `(I, J, K)` image is in Hounsfield units, and holds some air."""
+    return surrounding_value(array) < 0

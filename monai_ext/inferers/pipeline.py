@@ -16,6 +16,7 @@ from monai_ext.errors import InputError
 from monai_ext.fields import shrunk_shape
 from monai_ext.fields.device import choose_device
 from monai_ext.geometry import RAS_TO_LPS, Grid, Scan, SpatialTransform, Volume, WorkingGrid
+from monai_ext.geometry.air import is_ct
 from monai_ext.inferers.candidates import goes_second
 from monai_ext.inferers.close_up import CloseUp
 from monai_ext.inferers.deformation import Deformation, Deformed
@@ -167,6 +168,9 @@ class RegistrationPipeline:
         else:
             affine = start.matrix if start else np.eye(4)
             evidence = contest.judge(affine)
+        if evidence.is_clear and is_ct(scans[0].array) != is_ct(scans[1].array):
+            # One subject in two modalities: edges can agree in their sign, as PET's do with CT's, and yet lie apart.
+            evidence = replace(evidence, same_contrast=False)
         if self.network.anatomy is not None:
             # Organs are recognized by their surroundings, which a mask would hide.
             wholes = [

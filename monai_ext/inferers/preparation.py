@@ -15,7 +15,7 @@ from monai_ext.fields import resize, smooth
 from monai_ext.fields.correlation import ramp
 from monai_ext.fields.gaps import fill_gaps
 from monai_ext.geometry import Scan, Volume
-from monai_ext.geometry.air import surrounding_value
+from monai_ext.geometry.air import is_ct
 
 _MAX_VOXELS = 8_000_000
 _BELOW_AIR = -1500
@@ -44,7 +44,7 @@ def prepare_volume(
     """
     usable = _usable_voxels(scan, mask)
     stored = scan.array
-    if isinstance(window, CTWindow) and surrounding_value(scan.array) == 0:
+    if isinstance(window, CTWindow) and not is_ct(scan.array):
         window = None
     if window is not None:
         scan = clip_to_window(scan, window)

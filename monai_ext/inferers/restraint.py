@@ -59,6 +59,8 @@ class Restraint:
         handicaps: two contrasts share little detail, and some of it by chance, so the free field starts this far
             behind; by the second figure if the headers align them, as in one examination.
         few_voxels: with this many at half resolution, the stiff field is twice as stiff.
+        any_contrast: the network finds strangers' organs whatever their contrasts. It then also finds them, wrongly
+            outlined, in scans such as PET, so they lose their say if the stiff field matches the detail better.
     """
 
     stages: Sequence[RefinementStage] = (
@@ -74,6 +76,7 @@ class Restraint:
     kinship: Sequence[float] = (0.3, 0.45)
     few_voxels: float = 400.0
     handicaps: Sequence[float] = (0.02, 0.08)
+    any_contrast: bool = False
 
     def __call__(
         self, free: Halves, start: Halves, working: WorkingPair, midway: bool, stiffness: float = 1.0
@@ -85,12 +88,13 @@ class Restraint:
         # On few voxels, as in a small mask, a lead has to be larger to mean anything, and less can be fitted.
         voxels = float(free_sums[:, 4].sum()) + 1
         noise, scarcity = 2 / voxels**0.5, min(1 + self.few_voxels / voxels, 10)
-        handicap = 0.0 if working.evidence.same_contrast else self.handicaps[working.evidence.headers_hold]
+        # Where the contrasts differ, one of them may be new to the network, and its organs have to prove themselves.
+        evidence = working.evidence
+        is_known = bool(working.organs) and (evidence.same_contrast or (self.any_contrast and not evidence.is_clear))
+        handicap = 0.0 if evidence.same_contrast or is_known else self.handicaps[evidence.headers_hold]
         free_detail = _overall(free_sums)
         handicap *= 1 - float(ramp(free_detail.tanh(), *self.kinship))
         loose = free_detail - noise - handicap
-        # Where the contrasts differ, one of them is new to the network, and its organs have to prove themselves.
-        is_known = bool(working.organs) and working.evidence.same_contrast
         for stage in self.stages:
             fit = Refinement([stage.stiffened(stiffness * scarcity)], stage.downsample)
             stiff = fit.improve(stiff, images, working.masks, midway, Held(torch.zeros_like(free_sums[:, :1])))
@@ -99,7 +103,10 @@ class Restraint:
             if loose > 1.5 * tight + self.gain / 2 or (is_known and tight < self.kinship[0] / 2):
                 return Earned(free, Held(), 1.0, float(loose.tanh()))  # Further stages could not catch up.
         trust = float(1 - ramp(tight.tanh(), *self.kinship))
-        trust *= 1 if is_known else float(ramp(loose - tight, 0, self.gain / 2))
+        if not is_known:
+            trust *= float(ramp(loose - tight, 0, self.gain / 2))
+        elif self.any_contrast:
+            trust *= float(ramp(loose - tight, -self.gain, -self.gain / 2))
         # Both count twice here, because this lead is averaged with the local one, which has neither.
         freedom = self._freedom(stiff_sums, free_sums, loose - tight - noise - handicap)
         freedom = smooth(freedom.clamp(min=trust if working.organs else 0), 1.5)

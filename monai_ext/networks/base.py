@@ -16,8 +16,6 @@ from monai_ext.fields.pyramid import Pyramid
 from monai_ext.fields.table import cat_channels_last
 from monai_ext.networks.tracing import call_traceably
 
-_MOST_SMALLNESS = 200
-
 
 class Match(NamedTuple):
     """What a network found.
@@ -46,7 +44,6 @@ class RegistrationNet(nn.Module, ABC):
         anatomy_weight: multiplies them.
         anatomy_fade: the correlation of the other features at which that weight starts to fall, and at which it is 0.
             Two scans of one patient show more detail in common than any predicted outline does.
-        anatomy_balance: each organ's weight also grows with this power of how much smaller it is than the largest.
     """
 
     def __init__(
@@ -56,7 +53,6 @@ class RegistrationNet(nn.Module, ABC):
         anatomy: nn.Module | None = None,
         anatomy_weight: float = 1.0,
         anatomy_fade: Sequence[float] | None = None,
-        anatomy_balance: float = 0.0,
     ) -> None:
         super().__init__()
         self.features = features
@@ -64,7 +60,6 @@ class RegistrationNet(nn.Module, ABC):
         self.anatomy = anatomy
         self.anatomy_weight = anatomy_weight
         self.anatomy_fade = anatomy_fade
-        self.anatomy_balance = anatomy_balance
 
     def forward(self, pair: Tensor, masks: Tensor | None = None) -> Tensor:
         """Register pairs that share a grid.
@@ -122,20 +117,10 @@ class RegistrationNet(nn.Module, ABC):
             start, end = self.anatomy_fade
             weight = weight * ramp(_likeness(sides[0], sides[1], masks), end, start).view(-1, 1, 1, 1, 1)
         organs = organs or self.find_organs(pair, masks)
-        if self.anatomy_balance:
-            weight = weight * _smallness(organs) ** self.anatomy_balance
         joined = [cat_channels_last(parts) for parts in zip(sides, organs, strict=True)]
         for features in joined:
             features[:, sides[0].shape[1] :].mul_(weight)
         return joined
-
-
-def _smallness(organs: Sequence[Tensor]) -> Tensor:
-    """Return `(B, C, 1, 1, 1)`: the largest organ's volume over each one's own, or about 1 if one scan lacks it."""
-    first, second = (own.detach()[..., ::2, ::2, ::2].sum((2, 3, 4), keepdim=True) + 1e-3 for own in organs)
-    larger = first.maximum(second)
-    ratio = (larger.amax(1, keepdim=True) / larger).clamp(max=_MOST_SMALLNESS)
-    return 1 + (ratio - 1) * ramp(first.minimum(second) / larger, 0.05, 0.25)
 
 
 def _likeness(fixed: Tensor, moving: Tensor, masks: Tensor) -> Tensor:

@@ -83,9 +83,8 @@ class ProbabilisticRegistrationNet(RegistrationNet):
         anatomy_weight: float = 1.0,
         anatomy_fade: Sequence[float] | None = None,
         integration_steps: int = 3,
-        anatomy_balance: float = 0.0,
     ) -> None:
-        super().__init__(features, gate, anatomy, anatomy_weight, anatomy_fade, anatomy_balance)
+        super().__init__(features, gate, anatomy, anatomy_weight, anatomy_fade)
         if not levels:
             raise ValueError("levels must hold at least one MatchingLevel.")
         self.levels = nn.ModuleList(levels)

@@ -16,7 +16,8 @@ class Evidence:
         is_clear: whether the score was so high that the scans plainly show the same structures.
         turn_degrees: how far the chosen start turns the moving scan from what its header says.
         size: of the moving scan's anatomy over the fixed scan's.
-        same_contrast: whether edges agree in their sign, at least after an inversion.
+        same_contrast: whether edges agree in their sign, at least after an inversion. One subject's CT and
+            other scan never count as such.
         inverted: whether the moving scan's contrast was inverted.
         without_fill: whether regions of one value were taken as unscanned.
         headers_hold: whether no start was better than the headers as they are.

@@ -10,7 +10,7 @@ import numpy as np
 
 from monai_ext.data.listing import Entry
 from monai_ext.geometry import Grid
-from monai_ext.geometry.air import surrounding_value
+from monai_ext.geometry.air import is_ct
 from monai_ext.io import read_grid, read_scan
 from monai_ext.metrics.regions import label_regions
 from monai_ext.training.split import group_by_subject, kind_of_pairs
@@ -69,7 +69,7 @@ class Survey:
     @cached_property
     def is_ct(self) -> bool:
         """Whether every scan is in Hounsfield units."""
-        return bool(self.entries) and all(surrounding_value(read_scan(entry["image"]).array) for entry in self.entries)
+        return bool(self.entries) and all(is_ct(read_scan(entry["image"]).array) for entry in self.entries)
 
     def labeled_values(self) -> np.ndarray:
         """A sample of the images' values inside their labels."""

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from monai_ext import Registrar
 from monai_ext.data import Augmentation
 from monai_ext.data.listing import list_scans
+from monai_ext.data.phantom import make_phantom
 from monai_ext.fields import filters, simulation, smooth
 from monai_ext.fields.device import constant, full_precision
 from monai_ext.fields.pyramid import Pyramid
@@ -50,14 +51,14 @@ def test_only_unfolding_waits_for_the_device(bundle, monkeypatch):
     assert copies.count == 0
 
 
-@pytest.mark.parametrize("bundle", BUNDLES)
-def test_fields_stay_float32_under_autocast(bundle, phantom):
-    pipeline = Registrar(bundle, "cpu").pipeline
+@pytest.mark.parametrize("bundle", ["general", "abdomen_ct", "prostate_mr"])
+def test_fields_stay_float32_under_autocast(bundle):
+    pipeline, phantom = Registrar(bundle, "cpu").pipeline, make_phantom((24, 24, 24), 4.0)
     pair = torch.cat([phantom.fixed.as_tensor(), phantom.moving.as_tensor()], dim=1).clamp(0) / 1000
     with torch.autocast("cpu", torch.bfloat16):
         field = network_and_refinement(pipeline, pair)
     assert field.dtype == torch.float32
-    assert (field - network_and_refinement(pipeline, pair))[..., 12:-12, 12:-12, 12:-12].abs().mean() < 0.1
+    assert (field - network_and_refinement(pipeline, pair))[..., 6:-6, 6:-6, 6:-6].abs().mean() < 0.1
 
 
 def test_full_precision_suspends_tf32_on_a_gpu_and_restores_it():

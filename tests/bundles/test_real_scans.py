@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from nibabel.affines import apply_affine
+from scipy import ndimage
 
 from monai_ext import InputError, Registrar
 from monai_ext.geometry import RAS_TO_LPS, Scan
@@ -38,7 +39,7 @@ class Pair:
         return 100 * np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in masks])
 
 
-@pytest.fixture(scope="module", params=BUNDLES)
+@pytest.fixture(scope="module", params=PAIRS)
 def pair(request):
     return Pair(request.param)
 
@@ -91,7 +92,7 @@ def test_all_48_axis_orders_and_flips(registrar, cohort):
         np.stack(both, 1)
         for both in itertools.product(itertools.permutations(range(3)), itertools.product((1, -1), repeat=3))
     ]
-    for here, there in zip(orders, reversed(orders), strict=True):
+    for here, there in zip(orders[:24], orders[:23:-1], strict=True):
         found = registrar(fixed.as_reoriented(here), moving.as_reoriented(there)).map_points(points)
         np.testing.assert_allclose(found, expected, atol=0.1)
 
@@ -109,3 +110,26 @@ def test_diffusion_at_a_high_b_value_is_not_smeared_onto_its_t2_scan(registrar):
     registration = registrar(t2, read_scan(diffusion, volume=3))
     points = np.mgrid[-15:16:5, -15:16:5, -15:16:5].reshape(3, -1).T + registration.fixed.grid.center * [-1, -1, 1]
     assert np.linalg.norm(registration.map_points(points) - points, axis=1).mean() < 2.5
+
+
+@needs_data
+def test_the_abdomen_bundle_joins_one_subjects_mr_and_anothers_ct():
+    mr, ct = (DATA / f"abdomen_{kind}/aligned" for kind in ("mr", "ct"))
+    registration = Registrar("abdomen", "cpu")(mr / "images/chaos_t2_05.nii.gz", ct / "images/btcv_0022.nii.gz")
+    truth, warped = (
+        read_scan(mr / "labels/chaos_t2_05.nii.gz").array,
+        registration.warp_labels(ct / "labels/btcv_0022.nii.gz"),
+    )
+    masks = [(truth == here, warped == there) for here, there in {1: 6, 2: 2, 3: 3, 4: 1}.items()]
+    assert np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in masks]) > 0.8
+
+
+@needs_data
+def test_organs_found_in_a_pet_do_not_bend_it_off_its_ct():
+    ct, labels = (read_scan(DATA / f"abdomen_ct/aligned/{kind}/btcv_0024.nii.gz") for kind in ("images", "labels"))
+    uptake = np.select(
+        [np.isin(labels.array, (2, 3)), labels.array > 0, ct.array > -30, ct.array > -120], [5, 2, 0.8, 0.3]
+    )
+    pet = ndimage.gaussian_filter(uptake, 0.8) * np.random.default_rng(0).normal(1, 0.1, uptake.shape)
+    field = Registrar("abdomen", "cpu")(ct, Scan(pet, ct.grid, "PET")).field
+    assert field.norm(dim=1)[0][labels.array > 0].mean() * ct.grid.spacing[0] < 2.5

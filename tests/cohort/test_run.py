@@ -184,7 +184,7 @@ def test_ctrl_c_ends_in_one_line_with_a_true_table_and_no_bar_in_the_log(cohort,
     words = [sys.executable, "-m", "monai_ext", "cohort", tmp_path / "pairs.csv", "--output_dir", tmp_path / "out"]
     listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(words, cwd=ROOT, stderr=subprocess.PIPE, text=True, preexec_fn=listening) as process:
-        while process.poll() is None and not (tmp_path / "out/p25/metrics.json").exists():
+        while process.poll() is None and not (tmp_path / "out/p8/metrics.json").exists():
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
         assert process.stderr.read() == "Interrupted. Finished results are kept.\n"
