@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from tests.helpers import ROOT
 
 
+@pytest.mark.slow
 def test_a_study_resumes_and_refuses_unequal_training(python, cohort, tmp_path):
     settings = {"steps_per_epoch": 1, "spacing": 6.0, "pair_shape": [14, 14, 14], "search_radius": 1}
     words = [ROOT / "scripts/ablation.py", "driving_points", "--bundle", "abdomen_mr", "--output_dir", "study"]

@@ -182,6 +182,7 @@ def test_ids_that_do_not_fit_the_requested_type_are_refused():
 
 @needs_server
 @pytest.mark.parametrize("processes", [1, 2])
+@pytest.mark.slow
 def test_3d_slicers_train_button(processes, request_to, folder):
     model = folder / "app/model/tiny"
     before, runs = torch.load(model / "models/model.pt"), len(list(model.glob("runs/*")))

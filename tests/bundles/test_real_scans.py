@@ -45,6 +45,7 @@ def pair(request):
 
 
 @needs_data
+@pytest.mark.slow
 def test_other_axes_formats_and_origins(pair, tmp_path):
     motion = rigid(shift=(700, -300, 1200))
     for name, scan, order in (
@@ -57,6 +58,7 @@ def test_other_axes_formats_and_origins(pair, tmp_path):
 
 
 @needs_data
+@pytest.mark.slow
 def test_padding_nan_and_extreme_voxels(pair):
     spoiled = []
     for scan, outside in zip(pair.images, (np.nan, -3024 if pair.bundle == "abdomen_ct" else np.nan), strict=True):
@@ -68,6 +70,7 @@ def test_padding_nan_and_extreme_voxels(pair):
 
 
 @needs_data
+@pytest.mark.slow
 def test_a_real_scan_registered_to_itself_stays_put(pair):
     registration = pair.registrar(pair.images[0], pair.images[0])
     assert registration.field.norm(dim=1).max() < 0.05 and registration.doubts() == []
@@ -84,6 +87,7 @@ def test_a_phantom_registered_to_itself_stays_put(bundle, phantom):
     assert Registrar(bundle, "cpu")(scan, scan).field.norm(dim=1).max() < 0.05
 
 
+@pytest.mark.slow
 def test_all_48_axis_orders_and_flips(registrar, cohort):
     fixed, moving = (nibabel.load(path) for path in sorted(cohort.glob("images/*"))[:2])
     points = apply_affine(RAS_TO_LPS @ fixed.affine, np.random.default_rng(0).uniform(7, 13, (20, 3)))

@@ -67,6 +67,7 @@ def test_an_atlas_labels_each_scan_on_its_own_grid(cohort, command, tmp_path):
     assert all(float(row["dice"]) > float(row["dice_before"]) for row in rows(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_finished_by_two_processes(cohort, python, tmp_path):
     words = [
         "-m",
@@ -176,6 +177,7 @@ def test_other_columns_are_named_and_whole_numbers_may_have_a_point(tmp_path, ca
     assert capsys.readouterr().err.endswith("not used: #1, age, fixed_date\n")
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_in_one_line_with_a_true_table_and_no_bar_in_the_log(cohort, tmp_path):
     scans = cohort / "images/s0.nii.gz", cohort / "images/s1.nii.gz"
     (tmp_path / "pairs.csv").write_text(

@@ -90,6 +90,7 @@ def test_ants_warp_and_affine_compose_to_ants_own_result(phantom, save, command,
         np.testing.assert_allclose(image[6:-6, 6:-6, 6:-6], theirs, atol=0.5)
 
 
+@pytest.mark.slow
 def test_an_elastix_field_gives_elastix_own_result(phantom, save, python, tmp_path):
     save("fixed.nii", phantom.fixed), save("moving.nii", phantom.moving)
     # In a process of its own, because its ITK is not SimpleITK's.

@@ -76,6 +76,7 @@ def test_evaluation_changes_nothing():
     torch.testing.assert_close(quantizer.state_dict(), before)
 
 
+@pytest.mark.slow
 def test_processes_with_different_data_keep_one_dictionary(python, tmp_path):
     (tmp_path / "job.py").write_text("""
 import torch

@@ -80,6 +80,7 @@ def test_the_volume_change_of_a_known_growth(phantom, ratio):
 
 @needs_data
 @pytest.mark.parametrize("bundle", ["general", "prostate_mr"])
+@pytest.mark.slow
 def test_a_prostate_registered_to_a_lung_is_flagged(bundle):
     files = DATA / "lung_pair/images/baseline.nii.gz", DATA / "prostate/scans/images/promise12_15.nii.gz"
     assert "same part of the body" in Registrar(bundle)(*files).doubts()[0]

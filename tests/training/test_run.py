@@ -165,6 +165,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(cohort, tmp_p
     assert not (tmp_path / "run/models").exists()
 
 
+@pytest.mark.slow
 def test_training_learns_the_organs(cohort, tmp_path):
     settings = {
         "max_epochs": 1,
@@ -178,6 +179,7 @@ def test_training_learns_the_organs(cohort, tmp_path):
 
 
 @pytest.mark.parametrize("bundle", ["abdomen_mr", "prostate_mr"])
+@pytest.mark.slow
 def test_the_paper_overlay_trains_and_registers_without_refinement(bundle, cohort, tmp_path):
     small = {"point_spacing": 6, "search_radius": 2} if bundle == "abdomen_mr" else {}
     settings = {key: value for key, value in TINY[bundle].items() if "#" not in key} | small
@@ -188,6 +190,7 @@ def test_the_paper_overlay_trains_and_registers_without_refinement(bundle, cohor
     assert registrar(*sorted(cohort.glob("images/*"))[:2]).field.isfinite().all()
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_bundle(python, cohort, tmp_path):
     files = configs("prostate_mr", "train", "multi_gpu_train")
     options = as_options({"config_file": files, "dataset_dir": cohort, "output_dir": "run", **TINY["prostate_mr"]})
